@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+# C is enabled because Cap'n Proto's package file needs it.
+project(troupe VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TROUPE_TESTS "Build the tests and benchmarks" ON)
+option(TROUPE_WERROR "Treat warnings as errors" OFF)
+option(TROUPE_MATHS_ONLY "Build only the targets that need nothing but the standard library" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/targets.cmake)
+
+# A folder may link only to folders above it in these lists.
+foreach(folder base device cpu model)
+  add_subdirectory(${folder})
+endforeach()
+if(TROUPE_MATHS_ONLY)
+  return()
+endif()
+
+include(cmake/dependencies.cmake)
+foreach(folder model/files text kv engine cluster api schema transport actors tools)
+  add_subdirectory(${folder})
+endforeach()
+
+if(TROUPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/ids.hpp"
+#include "device/sampling.hpp"
+
+// The boundary between the HTTP adapters and the cluster: a checked request goes in, typed events come out.
+namespace troupe {
+
+struct GenerationRequest {
+  std::string id;  // minted by the server, never by the client
+  std::vector<std::vector<TokenId>> prompts;
+  int32_t choices_per_prompt = 1;  // choice c is of prompt c / choices_per_prompt
+  SamplingParams sampling;         // always seeded; a prompt's k-th choice uses seed + k
+  int32_t max_tokens = 0;          // at least 1; a choice also ends when the context is full
+  bool ignore_eos = false;
+  std::vector<std::string> stop;
+  std::string cache_salt;
+  std::string affinity_key;  // empty when the client named no session
+
+  int32_t choices() const { return static_cast<int32_t>(prompts.size()) * choices_per_prompt; }
+};
+
+enum class FinishReason : uint8_t { stop, length };
+
+struct Usage {
+  int64_t prompt_tokens = 0;  // each prompt counts once, however many choices it has
+  int64_t cached_tokens = 0;
+  int64_t completion_tokens = 0;
+};
+
+namespace event {
+
+// The request will be served, so a stream may send its headers.
+struct Accepted {};
+
+struct Text {
+  int32_t choice = 0;
+  std::string text;                  // valid UTF-8
+  std::vector<SampledToken> tokens;  // only when log-probabilities were asked for
+};
+
+struct ChoiceFinished {
+  int32_t choice = 0;
+  FinishReason reason = FinishReason::stop;
+};
+
+struct Completed {
+  Usage usage;
+};
+
+struct Failed {
+  Error error;
+};
+
+}  // namespace event
+
+// Accepted comes first, unless the request is refused; exactly one of Completed and Failed comes last.
+using Event = std::variant<event::Accepted, event::Text, event::ChoiceFinished, event::Completed, event::Failed>;
+
+// Called from any thread, one call at a time, and possibly after the ticket has gone. It never blocks.
+using EventSink = std::function<void(std::vector<Event>)>;
+
+// Destroying the ticket cancels whatever is left of the request.
+class Ticket {
+ public:
+  virtual ~Ticket() = default;
+};
+
+// What the HTTP layer needs from the cluster. Every method is thread-safe and returns at once.
+class Generator {
+ public:
+  virtual ~Generator() = default;
+
+  virtual std::unique_ptr<Ticket> start(GenerationRequest request, EventSink sink) = 0;
+  virtual bool healthy() const = 0;
+  // The longest sequence, prompt and reply together, that both the model and the workers' pools can hold.
+  virtual int32_t context_tokens() const = 0;
+};
+
+}  // namespace troupe

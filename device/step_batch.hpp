@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/ids.hpp"
+#include "device/sampling.hpp"
+
+namespace troupe {
+
+// Consecutive tokens of one sequence. KV for earlier positions is already in its blocks; the step writes the rest.
+// Slots past the last written position may hold any bytes at all.
+struct SequenceSpan {
+  int32_t first_position = 0;
+  int32_t token_count = 0;
+  // [KV group][position / block_tokens]; `no_block` where the group no longer needs the block.
+  std::vector<std::vector<BlockId>> block_tables;
+};
+
+// All that one step computes, as plain data.
+struct StepBatch {
+  std::vector<TokenId> tokens;  // the spans' tokens, end to end
+  std::vector<SequenceSpan> spans;
+  std::vector<SampleRequest> samples;  // in rising row order; none for a pure prefill step, several for a draft
+};
+
+// The most that any one step may hold. It sizes the activations.
+struct StepLimits {
+  int32_t tokens = 0;
+  int32_t samples = 0;
+};
+
+}  // namespace troupe
