@@ -1,0 +1,2 @@
+add_library(troupe_device INTERFACE)
+target_link_libraries(troupe_device INTERFACE troupe_base)
