@@ -22,6 +22,7 @@ from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-22"
 ROOT = Path(__file__).resolve().parent.parent
+PRELUDE = ROOT / "tools" / "tidy_prelude.hpp"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "tidy-v1"
 KEEP_SECONDS = 30 * 24 * 3600
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -78,7 +79,7 @@ def clean_marker(unit: Unit, build: Path, version: str) -> Path:
         return str(value).replace(str(build), "BUILD").replace(str(ROOT), "ROOT")
 
     settings = [folder / ".clang-tidy" for folder in unit.file.parents if folder.is_relative_to(ROOT)]
-    files = [*unit.inputs, *filter(Path.is_file, settings)]
+    files = [PRELUDE, *unit.inputs, *filter(Path.is_file, settings)]
     contents = sorted((portable(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files)
     key = json.dumps([version, portable(unit.file), portable(unit.flags), contents])
     return CACHE / hashlib.sha256(key.encode()).hexdigest()
@@ -87,7 +88,7 @@ def clean_marker(unit: Unit, build: Path, version: str) -> Path:
 def check(unit: Unit, build: Path, version: str) -> bool:
     marker = clean_marker(unit, build, version)
     if not marker.exists():
-        command = [CLANG_TIDY, "--quiet", str(unit.file), "--", "-xc++", "-w", *unit.flags]
+        command = [CLANG_TIDY, "--quiet", str(unit.file), "--", "-xc++", "-w", f"-include{PRELUDE}", *unit.flags]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
         if result.returncode != 0:
             sys.stdout.buffer.write(result.stdout)
