@@ -22,7 +22,7 @@ from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-22"
 ROOT = Path(__file__).resolve().parent.parent
-PRELUDE = ROOT / "tools" / "tidy_prelude.hpp"
+PRELUDE = ROOT / "tools" / "tidy_prelude.h"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "tidy-v1"
 KEEP_SECONDS = 30 * 24 * 3600
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
