@@ -1,0 +1,1 @@
+troupe_library(cluster PUBLIC troupe_base PRIVATE yaml-cpp)

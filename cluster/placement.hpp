@@ -18,7 +18,7 @@ struct Placement {
   std::vector<int32_t> cores;  // one a thread and disjoint from other workers'; empty when threads outnumber cores
 };
 
-// `cores` are those this process may run on.
+// `cores` are those this process may run on. A pool with `cpus` keeps them to itself, and the others share the rest.
 Result<std::vector<Placement>> place(const ClusterConfig& config, std::span<const int32_t> cores);
 
 }  // namespace troupe

@@ -1,0 +1,11 @@
+# Start with `tools/run`. docs/configuration.md lists every key.
+model: HuggingFaceTB/SmolLM2-135M-Instruct  # a hub id or a folder; also its name in the API
+listen: 127.0.0.1:8000
+
+pools:
+  router: {replicas: 1}   # HTTP, chat templates and tokenising
+  prefill: {replicas: 1}  # computes prompts
+  decode: {replicas: 1}   # pulls a prompt's KV and generates
+
+routing:
+  disaggregate: always    # auto | always | never

@@ -1,0 +1,130 @@
+#include "cluster/config_values.hpp"
+
+#include <pwd.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/units.hpp"
+#include "cluster/settings.hpp"
+#include "cluster/spelling.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path home_folder() {
+  if (const char* home = std::getenv("HOME"); home && *home == '/') return home;
+  // Services often run without HOME.
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
+  return found ? found->pw_dir : "/";
+}
+
+bool is_hub_id(std::string_view text) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/'; };
+  return !text.starts_with('/') && !text.starts_with('.') && !text.ends_with('/') &&
+         std::ranges::count(text, '/') <= 1 && std::ranges::all_of(text, allowed);
+}
+
+bool is_number(std::string_view text) {
+  return text.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
+Result<int32_t> parse_core(const std::string& text) {
+  return parse_count(TROUPE_TRY(read_text({.kind = YamlNode::Kind::scalar, .text = text})), 0, CPU_SETSIZE - 1);
+}
+
+Status append_cores(const std::string& text, std::vector<int32_t>& cores) {
+  std::istringstream ranges(text);
+  for (std::string range; std::getline(ranges, range, ',');) {
+    const size_t dash = range.find('-');
+    const auto first = parse_core(range.substr(0, dash));
+    const auto last = dash == std::string::npos ? first : parse_core(range.substr(dash + 1));
+    if (!first || !last || *last < *first) {
+      return bad_input("'", printable(range), "' is not a core or a rising range of cores below ", CPU_SETSIZE,
+                       "; write [0, 1, 2] or \"0-3,6\"");
+    }
+    for (int32_t core = *first; core <= *last; ++core) {
+      if (std::ranges::count(cores, core) > 0) return bad_input("core ", core, " is listed twice; list it once");
+      cores.push_back(core);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<fs::path> parse_folder(std::string_view text, const fs::path& base) {
+  const bool in_home = text == "~" || text.starts_with("~/");
+  if (!in_home && (text.starts_with('~') || text.starts_with('$') || text.find("${") != std::string_view::npos)) {
+    return bad_input("'", printable(text), "' is not expanded; write the path in full, or start it with ~/");
+  }
+  const fs::path path = (in_home ? home_folder() += text.substr(1) : base / text).lexically_normal();
+  return path.has_filename() ? path : path.parent_path();
+}
+
+Result<std::string> locate_model(const std::string& model, const fs::path& base) {
+  const fs::path folder = TROUPE_TRY(parse_folder(model, base));
+  std::error_code error;
+  if (fs::is_directory(folder, error)) return folder.string();
+  if (fs::is_regular_file(folder, error) && (!is_hub_id(model) || folder.has_extension())) {
+    return bad_input("'", printable(model), "' is a file; name the folder that holds config.json");
+  }
+  if (is_hub_id(model)) return model;
+  return not_found("'", printable(model), "' is neither a folder (from ", base.string(),
+                   ") nor a hub id; write a folder that exists, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct");
+}
+
+fs::path default_state_dir(uint16_t port) {
+  // The XDG specification says to ignore a relative path.
+  const char* state = std::getenv("XDG_STATE_HOME");
+  return (state && *state == '/' ? fs::path(state) : home_folder() / ".local/state") / "troupe" / std::to_string(port);
+}
+
+Result<uint64_t> parse_cache_size(std::string_view text) {
+  const auto bytes = parse_size(text);
+  if (bytes && *bytes == 0) return bad_input("cannot be zero; write a size such as 1GiB, or remove the key");
+  if (bytes && *bytes < MiB && is_number(text)) {
+    const std::string number = printable(text);
+    return bad_input(number, " has no unit, so it means bytes; did you mean ", number, *bytes < 128 ? "GiB?" : "MiB?");
+  }
+  return bytes;
+}
+
+Result<Duration> parse_wait(std::string_view text) {
+  const Duration wait = TROUPE_TRY(parse_duration(text));
+  if (wait == Duration::zero()) return bad_input("cannot be zero; for no limit, remove the key");
+  return wait;
+}
+
+Result<Disaggregate> parse_disaggregate(std::string_view text) {
+  constexpr std::array<std::string_view, 3> names = {"auto", "always", "never"};
+  return static_cast<Disaggregate>(TROUPE_TRY(choose(text, names)));
+}
+
+Result<std::vector<int32_t>> read_cores(const YamlNode& value) {
+  std::vector<int32_t> cores;
+  const bool is_list = value.kind == YamlNode::Kind::list;
+  for (const YamlNode* item : is_list ? value.items : std::vector{&value}) {
+    const std::string text = TROUPE_TRY(read_text(*item));
+    TROUPE_TRY(append_cores(text, cores));
+  }
+  if (cores.empty()) return bad_input("lists no core; remove the key to allow any");
+  // To Docker and Kubernetes, a lone number of CPUs is a count.
+  if (!is_list && !value.quoted && is_number(value.text) && cores[0] > 0) {
+    return bad_input("a lone number is ambiguous; write [", cores[0], "] for that one core, or 'threads: ", cores[0],
+                     "' for that many");
+  }
+  return cores;
+}
+
+}  // namespace troupe
