@@ -57,9 +57,8 @@ Result<uint64_t> parse_quantity(std::string_view text, std::span<const Unit> uni
   const auto unit = std::ranges::find(units, name, &Unit::name);
 
   double number = 0;
-  const char* digits_end = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), digits_end, number);
-  if (error != std::errc() || end != digits_end || unit == units.end() ||
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end() || unit == units.end() ||
       (unit->scale == 1 && number != std::floor(number))) {
     return bad_input("expected a number and a unit; write ", examples);
   }

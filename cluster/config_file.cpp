@@ -60,7 +60,7 @@ void add_keys(Settings& settings, ClusterConfig& config, DeviceKind& device, con
   settings.add("model", config.model, read_text);
   settings.add("listen", config.listen, from_text(parse_address));
   settings.add("admin", config.admin, from_text(parse_address));
-  settings.add("state_dir", config.state_dir, from_text([base](auto text) { return parse_folder(text, base); }));
+  settings.add("state_dir", config.state_dir, from_text([base](const auto& text) { return parse_folder(text, base); }));
   settings.add("device", device, from_text(parse_device_kind));
   settings.refuse("nodes", not_built("clusters of several machines"));
 

@@ -91,7 +91,7 @@ fs::path default_state_dir(uint16_t port) {
 }
 
 Result<uint64_t> parse_cache_size(std::string_view text) {
-  const auto bytes = parse_size(text);
+  auto bytes = parse_size(text);
   if (bytes && *bytes == 0) return bad_input("cannot be zero; write a size such as 1GiB, or remove the key");
   if (bytes && *bytes < MiB && is_number(text)) {
     const std::string number = printable(text);

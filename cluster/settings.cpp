@@ -117,7 +117,7 @@ std::string Settings::suggest(const std::string& section, const YamlNode::Entry&
   const auto nearest = nearest_name(typed, names);
   if (!nearest) return "the keys here are " + either_of(names_in(section));
 
-  const std::string question = *nearest == typed ? "" : concat("did you mean '", *nearest, "'?");
+  std::string question = *nearest == typed ? "" : concat("did you mean '", *nearest, "'?");
   std::vector<std::string_view> homes;
   for (const auto& [path, key] : keys_) {
     if (key.name != *nearest) continue;

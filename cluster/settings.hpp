@@ -19,7 +19,7 @@ Result<std::string> read_text(const YamlNode& value);
 Result<int32_t> parse_count(std::string_view text, int32_t least, int32_t most);
 
 // A reader of values, made from a parser of text.
-auto from_text(auto parse) {
+auto from_text(const auto& parse) {
   return [parse](const YamlNode& value) -> decltype(parse("")) { return parse(TROUPE_TRY(read_text(value))); };
 }
 
@@ -32,7 +32,7 @@ class Settings {
   explicit Settings(std::string file) : file_(std::move(file)) {}
 
   // `path` is dotted, as in "routing.max_queue". `reader` turns a YamlNode into a Result for `field`.
-  void add(const std::string& path, auto& field, auto reader) {
+  void add(const std::string& path, auto& field, const auto& reader) {
     add_key(path, [&field, reader](const YamlNode& value) -> Status {
       field = TROUPE_TRY(reader(value));
       return {};

@@ -87,6 +87,8 @@ class Builder : public YAML::EventHandler {
   YamlNode* make(Kind kind, const YAML::Mark& mark, const std::string& tag) {
     const int32_t line = mark.line + 1;
     if (open_.empty() && document_.root && kind != Kind::empty) {
+      // A first line such as "model:name" is a whole document to yaml-cpp.
+      if (document_.root->kind == Kind::scalar) throw YAML::ParserException(mark, "text before the first key");
       fail(line, "a second YAML document starts here; remove the '---' before it, or indent it like the first key");
     }
     if (open_.size() > max_depth) fail(line, concat("nested more than ", max_depth, " deep; check the brackets"));
@@ -154,24 +156,36 @@ class Builder : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
-// yaml-cpp's messages speak of its grammar, so the line itself is searched for a key and a cause.
-std::string explain_syntax_error(const YAML::Exception& error, const std::string& bytes) {
-  std::istringstream lines(bytes);
-  std::string line;
-  for (int i = 0; i <= error.mark.line; ++i) {
-    if (!std::getline(lines, line)) line.clear();
-  }
-  std::erase(line, '\0');  // the other half of UTF-16's ASCII
+// A cause that shows in the text of a line, which is the one where yaml-cpp stopped or one above it.
+std::optional<std::string> find_slip(std::string_view line, bool stopped_here, const std::string& complaint) {
+  const std::string_view code = line.substr(0, line.find('#'));
+  if (code.starts_with("```")) return "this is a Markdown fence; remove the line";
+  if (code.find("\xc2\xa0") != std::string::npos) return "the line holds a no-break space; retype its spaces";
+  const bool odd_quotes = std::ranges::count(code, '"') % 2 == 1 || std::ranges::count(code, '\'') % 2 == 1;
+  if (odd_quotes && complaint == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote is never closed; close it";
+  if (!stopped_here) return std::nullopt;
 
-  const size_t start = std::min(line.find_first_not_of(" \t"), line.size());
-  const size_t colon = line.find(':');
-  const std::string key = colon == std::string::npos ? "" : printable(line.substr(start, colon - start)) + ": ";
-  if (line.find('\t') < start) return key + "the line is indented with a tab; use spaces";
-  if (error.msg.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR)) {
-    return key + "this alias has no anchor; define &name above the line that uses *name";
+  if (line.find('\t') < line.find_first_not_of(" \t")) return "the line is indented with a tab; use spaces";
+  if (complaint.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR)) {
+    return "this alias has no anchor; define &name above the line that uses *name";
   }
-  return concat(key, "not valid YAML (", printable(error.msg),
+  return concat("not valid YAML (", printable(complaint),
                 "); check the indentation, quotes, brackets and the space after each colon, here and just above");
+}
+
+// yaml-cpp's messages speak of its grammar, so the text itself is searched for a key and a cause.
+Mistake explain_syntax_error(const YAML::Exception& error, const std::string& bytes) {
+  std::istringstream lines(bytes);
+  for (int32_t number = 1;; ++number) {
+    std::string line;
+    std::getline(lines, line);
+    std::erase(line, '\0');  // the other half of UTF-16's ASCII
+    const auto slip = find_slip(line, number > error.mark.line || lines.eof(), error.msg);
+    if (!slip) continue;
+    line.erase(0, line.find_first_not_of(" \t"));
+    const size_t colon = line.find(':');
+    return {number, colon == std::string::npos ? *slip : concat(printable(line.substr(0, colon)), ": ", *slip)};
+  }
 }
 
 Result<std::string> read_bytes(const std::filesystem::path& file) {
@@ -196,7 +210,13 @@ Result<YamlDocument> load_yaml(const std::filesystem::path& file) {
   if (!bytes) return bytes.error().within(file.string());
   // YAML lets a lone CR end a line, but yaml-cpp does not.
   if (bytes->find('\n') == std::string::npos) std::ranges::replace(*bytes, '\r', '\n');
+  // yaml-cpp lets an unclosed quote swallow the rest of a file that ends in a line break. UTF-16 cannot be cut
+  // bytewise.
+  if (bytes->find('\0') == std::string::npos) bytes->erase(bytes->find_last_not_of(" \t\r\n") + 1);
 
+  const auto located = [&](const Mistake& mistake) {
+    return bad_input(file.string(), ':', mistake.line, ": ", mistake.message);
+  };
   try {
     std::istringstream stream(*bytes);
     YAML::Parser parser(stream);
@@ -205,9 +225,9 @@ Result<YamlDocument> load_yaml(const std::filesystem::path& file) {
     }
     return builder.take();
   } catch (const Mistake& mistake) {
-    return bad_input(file.string(), ':', mistake.line, ": ", mistake.message);
+    return located(mistake);
   } catch (const YAML::Exception& error) {
-    return bad_input(file.string(), ':', std::max(error.mark.line, 0) + 1, ": ", explain_syntax_error(error, *bytes));
+    return located(explain_syntax_error(error, *bytes));
   }
 }
 

@@ -1,0 +1,1 @@
+troupe_tests(base troupe_base)

@@ -1,0 +1,1 @@
+troupe_tests(cluster troupe_cluster)

@@ -1,0 +1,330 @@
+#include "cluster/config.hpp"
+
+#include <cstdlib>
+#include <random>
+
+#include "base/units.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/results.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+using test::FailsWith;
+using test::must;
+using testing::ElementsAre;
+
+// Sets an environment variable, or with null removes it, until the end of the scope.
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    set(value);
+  }
+  ~Variable() { set(old_ ? old_->c_str() : nullptr); }
+
+ private:
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): these tests start no thread
+  void set(const char* value) const { value ? setenv(name_, value, 1) : unsetenv(name_); }
+
+  const char* name_;
+  std::optional<std::string> old_;
+};
+
+class Config : public testing::Test {
+ protected:
+  Result<ClusterConfig> load(std::string_view bytes) const {
+    test::write_file(file, bytes);
+    return load_cluster_config(file);
+  }
+  // The text starts on line 2.
+  Result<ClusterConfig> load_more(const std::string& text) const { return load("model: a/b\n" + text); }
+  PoolConfig decode_pool(const std::string& keys) const {
+    return must(load_more("pools:\n  decode: {" + keys + "}")).pools.at(Pool::decode);
+  }
+
+  // Each case is the text from line 2 on, and how its message starts after "FILE:".
+  void expect_mistakes(std::initializer_list<std::pair<const char*, const char*>> cases,
+                       ErrorKind kind = ErrorKind::bad_input) const {
+    for (const auto& [text, message] : cases) {
+      const auto config = load_more(text);
+      EXPECT_THAT(config, FailsWith(concat(file.string(), ':', message))) << text;
+      EXPECT_TRUE(config || config.error().kind == kind) << text;
+    }
+  }
+
+  test::TempFolder temp;
+  fs::path folder = fs::canonical(temp.path());
+  fs::path file = folder / "cluster.yaml";
+};
+
+std::vector<int32_t> replicas(const ClusterConfig& config) {
+  std::vector<int32_t> counts;
+  for (const Pool pool : {Pool::router, Pool::prefill, Pool::decode}) counts.push_back(config.pools.at(pool).replicas);
+  return counts;
+}
+
+const std::string every_key = R"(# café
+x-worker: &worker {threads: 2, max_batch: "8", tensor_parallel: 1}
+model: org/name
+listen: "[::1]:9000"
+admin: localhost:9100
+state_dir: /var/lib/troupe
+pools:
+  router: {replicas: 2}
+  prefill:
+    <<: *worker
+    device: cpu
+    cpus: 0-1
+  decode: {<<: *worker, replicas: 3, kv_cache: 2 GB, chunk_tokens: 128}
+device: cuda
+routing:
+  disaggregate: always
+  max_queue: 0
+  max_wait: 30s
+)";
+
+void expect_every_key(const ClusterConfig& config) {
+  EXPECT_EQ(config.model, "org/name");
+  EXPECT_EQ(config.listen, (Address{"::1", 9000}));
+  EXPECT_EQ(config.admin, (Address{"localhost", 9100}));
+  EXPECT_EQ(config.state_dir, "/var/lib/troupe");
+  EXPECT_THAT(replicas(config), ElementsAre(2, 1, 3));
+  const PoolConfig& prefill = config.pools.at(Pool::prefill);
+  EXPECT_EQ(prefill.device, DeviceKind::cpu);
+  EXPECT_EQ(prefill.threads, 2);
+  EXPECT_THAT(prefill.cpus, ElementsAre(0, 1));
+  const PoolConfig& decode = config.pools.at(Pool::decode);
+  EXPECT_EQ(decode.device, DeviceKind::cuda);
+  EXPECT_EQ(decode.kv_cache_bytes, 2'000'000'000U);
+  EXPECT_EQ(decode.max_batch, 8);
+  EXPECT_EQ(decode.chunk_tokens, 128);
+  EXPECT_EQ(config.routing.disaggregate, Disaggregate::always);
+  EXPECT_EQ(config.routing.max_queue, 0);
+  EXPECT_EQ(config.routing.max_wait, std::chrono::seconds(30));
+}
+
+TEST_F(Config, EveryKeyIsReadHoweverTheFileWasSaved) {
+  std::string crlf, cr, utf16_little = "\xff\xfe", utf16_big = "\xfe\xff";
+  for (const char byte : every_key) {
+    crlf += byte == '\n' ? "\r\n" : std::string(1, byte);
+    cr += byte == '\n' ? '\r' : byte;
+  }
+  for (const char byte : crlf) {
+    utf16_little += {byte, '\0'};
+    utf16_big += {'\0', byte};
+  }
+  for (const std::string& bytes : {every_key, crlf, cr, "\xef\xbb\xbf" + crlf, utf16_little, utf16_big,
+                                   "---\n" + every_key + "...\n", every_key + "---\n", every_key + "\t\n  \n"}) {
+    expect_every_key(must(load(bytes)));
+  }
+}
+
+TEST_F(Config, OnlyTheModelIsRequired) {
+  const Variable home("HOME", "/home/user"), state("XDG_STATE_HOME", nullptr);
+  const ClusterConfig config = must(load_more(""));
+  EXPECT_EQ(config.model_location, "a/b");
+  EXPECT_EQ(to_string(config.listen), "127.0.0.1:8000");
+  EXPECT_EQ(to_string(config.admin), "127.0.0.1:8001");
+  EXPECT_EQ(config.state_dir, "/home/user/.local/state/troupe/8000");
+  EXPECT_THAT(replicas(config), ElementsAre(1, 0, 1));
+  EXPECT_EQ(config.routing.disaggregate, Disaggregate::automatic);
+  EXPECT_EQ(config.routing.max_queue, 256);
+}
+
+TEST_F(Config, DefaultsFollowTheListenPort) {
+  const Variable state("XDG_STATE_HOME", "/state");
+  for (const ClusterConfig& config :
+       {must(load_more("listen: 0.0.0.0:9000")), single_worker_config("a/b", {"0.0.0.0", 9000}, DeviceKind::cpu)}) {
+    EXPECT_EQ(to_string(config.admin), "127.0.0.1:9001");
+    EXPECT_EQ(config.state_dir, "/state/troupe/9000");
+    EXPECT_THAT(replicas(config), ElementsAre(1, 0, 1));
+  }
+  EXPECT_EQ(must(load_more("listen: 127.0.0.1:0")).admin.port, 0);
+}
+
+TEST_F(Config, APoolThatIsWrittenHasOneReplica) {
+  EXPECT_THAT(replicas(must(load_more("pools:\n  prefill:\n  decode: {}"))), ElementsAre(1, 1, 1));
+  EXPECT_THAT(replicas(must(load_more("pools:\n  # decode: {}"))), ElementsAre(1, 0, 1));
+}
+
+TEST_F(Config, TheShippedFileIsDisaggregated) {
+  const ClusterConfig config = must(load_cluster_config(test::fixture("../cluster.yaml")));
+  EXPECT_THAT(replicas(config), ElementsAre(1, 1, 1));
+  EXPECT_EQ(config.routing.disaggregate, Disaggregate::always);
+}
+
+TEST_F(Config, FoldersStartFromTheFileOrFromHome) {
+  const Variable home("HOME", folder.c_str());
+  fs::create_directories(folder / "models/tiny");
+  for (const std::string name : {"models/tiny", "./models/tiny/", "~/models/tiny"}) {
+    const ClusterConfig config = must(load(concat("model: ", name, "\nstate_dir: ", name)));
+    EXPECT_EQ(config.model, name);
+    EXPECT_EQ(config.model_location, folder / "models/tiny");
+    EXPECT_EQ(config.state_dir, folder / "models/tiny");
+  }
+  EXPECT_THAT(load("model: ./absent"), FailsWith(":1: model: './absent' is neither a folder"));
+  EXPECT_THAT(load("model: cluster.yaml"), FailsWith(":1: model: 'cluster.yaml' is a file"));
+}
+
+TEST_F(Config, CoresAreAListOrRanges) {
+  for (const std::string cpus : {"[0, 1, 2, 3, 6]", "'0-3,6'", "'0 - 3, 6'", "[0-3, '6']"}) {
+    EXPECT_THAT(decode_pool("cpus: " + cpus).cpus, ElementsAre(0, 1, 2, 3, 6));
+  }
+  EXPECT_THAT(decode_pool("cpus: '4'").cpus, ElementsAre(4));
+}
+
+TEST_F(Config, OwnKeysBeatMergedOnesAndEarlierSourcesBeatLaterOnes) {
+  const PoolConfig pool = decode_pool("threads: 1, <<: [{threads: 2, replicas: 2}, {replicas: 3, <<: {kv_cache: 1g}}]");
+  EXPECT_EQ(pool.threads, 1);
+  EXPECT_EQ(pool.replicas, 2);
+  EXPECT_EQ(pool.kv_cache_bytes, GiB);
+}
+
+TEST_F(Config, AMisplacedOrMisspeltKeyGetsASuggestion) {
+  expect_mistakes({
+      {"lisetn: a:1", "2: lisetn: unknown key; did you mean 'listen'?"},
+      {"pools:\n  Decode:", "3: pools.Decode: unknown key; did you mean 'decode'?"},
+      {"pools:\n  decode:\n    kv-cache-size: 1g", "4: pools.decode.kv-cache-size: unknown key; the keys here are"},
+      {"pools:\n  decode:\n    kv_cache_size: 1g",
+       "4: pools.decode.kv_cache_size: unknown key; did you mean 'kv_cache'"},
+      {"threads: 2", "2: threads: unknown key; it belongs in pools.decode or pools.prefill"},
+      {"disagregate: never", "2: disagregate: unknown key; did you mean 'disaggregate'? It belongs in routing"},
+      {"routing:\n  listen: a:1", "3: routing.listen: unknown key; it belongs in the top level"},
+      {"routing.max_queue: 1", "2: routing.max_queue: unknown key; write each part"},
+      {"routing: {x-a: 1}", "2: routing.x-a: unknown key; the keys here are disaggregate, max_queue or max_wait"},
+      {"routing: {max_queue:1}", "2: routing.max_queue:1: unknown key; put a space after the colon"},
+      {"pools: {decode: {cpus: 0-3,6}}", "2: pools.decode.6: unknown key; inside braces, quote"},
+      {"\xc2\xa0listen: a:1", "2: \\xc2\\xa0listen: unknown key; did you mean 'listen'?"},
+      {"pools: {router: {threads: 2}}", "2: pools.router.threads: a router runs no model"},
+  });
+}
+
+TEST_F(Config, ABadValueNamesItsLineAndKey) {
+  expect_mistakes({
+      {"routing: {disaggregate: alwasy}", "2: routing.disaggregate: 'alwasy' is not a choice; did you mean 'always'?"},
+      {"routing: {disaggregate: true}", "2: routing.disaggregate: 'true' is not a choice; write auto, always or never"},
+      {"device: gpu", "2: device: 'gpu' is not a choice; did you mean 'cuda'?"},
+      {"routing: {max_queue: -1}", "2: routing.max_queue: '-1' is out of range"},
+      {"routing: {max_queue: 4294967297}", "2: routing.max_queue: '4294967297' is out of range"},
+      {"routing: {max_queue: 1.5}", "2: routing.max_queue: '1.5' is not a whole number"},
+      {"routing: {max_queue: [1]}", "2: routing.max_queue: expected a single value, not a list"},
+      {"routing: {max_wait: 30}", "2: routing.max_wait: expected a number and a unit"},
+      {"routing: {max_wait: 0s}", "2: routing.max_wait: cannot be zero"},
+      {"listen:\n\nadmin: a:1", "2: listen: has no value"},
+      {"listen: 8000", "2: listen: '8000' is not HOST:PORT"},
+      {"listen: a:65536", "2: listen: the port '65536' is out of range"},
+      {"state_dir: $HOME/x", "2: state_dir: '$HOME/x' is not expanded"},
+      {"state_dir: \"a\\0b\"", "2: state_dir: 'a\\x00b' holds a control character"},
+      {"pools:\n  - decode", "2: pools: expected keys, not a list"},
+      {"pools: {decode: 2}", "2: pools.decode: expected keys, not '2'"},
+      {"pools: {decode: {kv_cache: 2}}",
+       "2: pools.decode.kv_cache: 2 has no unit, so it means bytes; did you mean 2GiB?"},
+      {"pools: {decode: {kv_cache: 0g}}", "2: pools.decode.kv_cache: cannot be zero"},
+      {"pools: {decode: {cpus: 4}}", "2: pools.decode.cpus: a lone number is ambiguous"},
+      {"pools: {decode: {cpus: 3-1}}", "2: pools.decode.cpus: '3-1' is not a core"},
+      {"pools: {decode: {cpus: [0-2, 1]}}", "2: pools.decode.cpus: core 1 is listed twice"},
+      {"pools: {decode: {cpus: []}}", "2: pools.decode.cpus: lists no core"},
+  });
+}
+
+TEST_F(Config, KeysThatContradictEachOtherAreRefused) {
+  expect_mistakes({
+      {"pools: {prefill: {}}", "2: pools: there is no decode worker"},
+      {"pools:\n  decode:\n    replicas: 0", "4: pools.decode.replicas: there is no decode worker"},
+      {"pools: {router: {replicas: 0}, decode: {}}", "2: pools.router.replicas: no router"},
+      {"routing:\n  disaggregate: always", "3: routing.disaggregate: 'always' needs a prefill worker"},
+      {"admin: localhost:8000", "2: admin: port 8000 is taken by listen"},
+      {"listen: 0.0.0.0:81\nadmin: 127.0.0.1:81", "3: admin: port 81 is taken by listen"},
+      {"pools: {decode: {replicas: 2, threads: 2, cpus: 0-2}}", "2: pools.decode.cpus: lists 3 of the 4 cores"},
+      {"pools: {prefill: {cpus: 0-1}, decode: {cpus: 1-2}}", "2: pools.decode.cpus: core 1 is also in pools.prefill"},
+  });
+}
+
+TEST_F(Config, FeaturesThatDoNotExistAreRefusedByName) {
+  expect_mistakes({{"nodes: {a: {address: 'a:1'}}", "2: nodes: this version"},
+                   {"pools: {kv_store: {}}", "2: pools.kv_store: this version"},
+                   {"pools: {draft: {}}", "2: pools.draft: this version"},
+                   {"pools: {router: {nodes: [a]}}", "2: pools.router.nodes: this version"},
+                   {"pools: {decode: {gpus: [0]}}", "2: pools.decode.gpus: this version"},
+                   {"pools: {decode: {quantize: fp8}}", "2: pools.decode.quantize: this version"},
+                   {"pools: {decode: {tensor_parallel: 2}}", "2: pools.decode.tensor_parallel: this version"},
+                   {"pools: {decode: {pipeline_parallel: 2}}", "2: pools.decode.pipeline_parallel: this version"},
+                   {"pools: {prefill: {expert_parallel: 2}}", "2: pools.prefill.expert_parallel: this version"}},
+                  ErrorKind::unsupported);
+}
+
+TEST_F(Config, BrokenYamlNamesItsCause) {
+  expect_mistakes({
+      {"routing:\n  max_queue: 1\n  max_queue: 2", "4: routing.max_queue: already set on line 3"},
+      {"pools:\n\tdecode: {}", "3: decode: the line is indented with a tab"},
+      {"routing:\n  max_queue: 1\n\tmax_wait: 1s", "4: max_wait: the line is indented with a tab"},
+      {"---\nmodel: c/d", "3: a second YAML document"},
+      {"routing: *absent", "2: routing: this alias has no anchor"},
+      {"routing: {<<: 1}", "2: routing: '<<' merges only mappings"},
+      {"listen: !env ADDRESS", "2: listen: the tag !env means nothing"},
+      {"routing: {max_queue: 1\n", "2: routing: not valid YAML"},
+      {"device: cpu\n\t# note\nlisten: a:1", "3: the line is indented with a tab"},
+      {"```\n", "2: this is a Markdown fence"},
+      {"device:\xc2\xa0"
+       "auto\nlisten: a:1",
+       "2: device: the line holds a no-break space"},
+      {"state_dir: '/a\r\n\r\n", "2: state_dir: a quote is never closed"},
+      {"state_dir: \"/a\nlisten: a:1\n", "2: state_dir: a quote is never closed"},
+  });
+  for (const char* text : {"", "# a comment\n", "---\n", "\xef\xbb\xbf"}) {
+    EXPECT_THAT(load(text), FailsWith(":1: model: missing, as the file is empty"));
+  }
+  EXPECT_THAT(load("device: cpu"), FailsWith(":1: model: missing;"));
+  EXPECT_THAT(load(","), FailsWith(":1: not valid YAML"));
+  EXPECT_THAT(load_cluster_config(folder / "absent.yaml"), FailsWith("absent.yaml: No such file"));
+  EXPECT_THAT(load_cluster_config(folder), FailsWith("Is a directory"));
+}
+
+TEST_F(Config, AliasesAndNestingCannotBlowUp) {
+  std::string lists = "x-0: &a0 [1]\n", merges = "x-0: &a0 {max_queue: 7}\n";
+  for (int i = 1; i < 100; ++i) {
+    lists += concat("x-", i, ": &a", i, " [*a", i - 1, ", *a", i - 1, "]\n");
+    merges += concat("x-", i, ": &a", i, " {<<: [*a", i - 1, ", *a", i - 1, "]}\n");
+  }
+  EXPECT_TRUE(load_more(lists));
+  EXPECT_THAT(load_more(lists + "pools: {decode: {cpus: *a99}}"), FailsWith("expected a single value"));
+  EXPECT_EQ(must(load_more(merges + "routing: *a99")).routing.max_queue, 7);
+
+  std::string keys, aliases;
+  for (int i = 0; i < 400; ++i) {
+    keys += concat("k", i, ": 1, ");
+    aliases += "*a, ";
+  }
+  EXPECT_THAT(load_more("x-a: &a {" + keys + "}\nx-b: {<<: [" + aliases + "]}"), FailsWith("merges more than"));
+  EXPECT_THAT(load_more("routing: &a {<<: *a}"), FailsWith("inside its own anchor"));
+  EXPECT_THAT(load_more("x-a: " + std::string(10'000, '[')), FailsWith("nested more than"));
+  EXPECT_THAT(load_more(std::string(MiB, '#')), FailsWith("larger than 1 MiB"));
+}
+
+TEST_F(Config, AnyDamagedFileLoadsOrGivesOneLineThatLocatesTheMistake) {
+  constexpr std::string_view typed = ":,-[]{}&*!|>'\"%#?\t\n\r 0x\xff";
+  std::mt19937 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    std::string bytes = every_key;
+    for (int edit = 0; edit <= round % 3; ++edit) {
+      bytes.replace(random() % bytes.size(), random() % 3, random() % 2, typed[random() % typed.size()]);
+    }
+    const auto config = load(bytes);
+    if (config) continue;
+    ASSERT_THAT(config.error().message, testing::MatchesRegex(".*/cluster.yaml:[1-9][0-9]*: [ -~]+")) << bytes;
+  }
+}
+
+TEST(Addresses, RoundTripOrAreRefused) {
+  for (const char* text : {"127.0.0.1:8000", "gpu-a.example:65535", "[::1]:0"}) {
+    EXPECT_EQ(to_string(must(parse_address(text))), text);
+  }
+  for (const char* text : {"", ":80", "a", "a:", "::1:80", "[a]:80", "http://a:80", "127.1:80", "a b:80", "a:-1"}) {
+    EXPECT_FALSE(parse_address(text)) << text;
+  }
+}
+
+}  // namespace
+}  // namespace troupe
