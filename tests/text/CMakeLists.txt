@@ -1,0 +1,1 @@
+troupe_tests(text troupe_text Boost::headers)

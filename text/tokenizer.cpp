@@ -1,0 +1,112 @@
+#include "text/tokenizer.hpp"
+
+#include "text/bpe/tokenizer_file.hpp"
+#include "text/utf8_stream.hpp"
+
+namespace troupe {
+namespace {
+
+// One call of Tokenizer::encode.
+class Encoder {
+ public:
+  Encoder(const bpe::TokenizerFile& file, EncodeOptions options)
+      : file_(file),
+        options_(options),
+        merger_(file.vocabulary.merges()),
+        split_into_words_(file.pre_tokenizer.feeding([this](bpe::Piece word) { return add_word(word.text); })) {}
+
+  Result<std::vector<TokenId>> encode(bpe::PromptView prompt) && {
+    if (!is_valid_utf8(prompt.text)) return bad_input("the text is not valid UTF-8");
+    if (options_.add_special_tokens) TROUPE_TRY(add_ids(file_.opening_ids));
+    TROUPE_TRY(add_around_tokens(prompt, file_.added_before_normalizing, [&](ByteRange part) {
+      PromptText text;
+      prompt.append_to(text, part);
+      return add_unnormalized(std::move(text), part.begin == 0);
+    }));
+    if (options_.add_special_tokens) TROUPE_TRY(add_ids(file_.closing_ids));
+    return std::move(ids_);
+  }
+
+ private:
+  // Adds the tokens that `finder` knows, and gives the parts between them to `add_part`.
+  Status add_around_tokens(bpe::PromptView prompt, const bpe::AddedTokenFinder& finder,
+                           const std::function<Status(ByteRange)>& add_part) {
+    size_t done = 0;
+    while (const auto match = finder.find(prompt, done)) {
+      if (match->range.begin > done) TROUPE_TRY(add_part({done, match->range.begin}));
+      TROUPE_TRY(add_ids({&match->id, 1}));
+      done = match->range.end;
+    }
+    return done < prompt.text.size() ? add_part({done, prompt.text.size()}) : Status();
+  }
+
+  Status add_unnormalized(PromptText text, bool starts_input) {
+    const PromptText normal = TROUPE_TRY(file_.normalizer.normalize(std::move(text)));
+    return add_around_tokens(normal, file_.added_after_normalizing, [&](ByteRange part) {
+      const std::string_view piece = std::string_view(normal.text).substr(part.begin, part.end - part.begin);
+      return split_into_words_({piece, starts_input && part.begin == 0});
+    });
+  }
+
+  Status add_word(std::string_view word) {
+    return file_.vocabulary.encode(word, merger_, ids_, options_.max_tokens) ? Status() : too_long();
+  }
+
+  Status add_ids(std::span<const TokenId> ids) {
+    ids_.insert(ids_.end(), ids.begin(), ids.end());
+    return ids_.size() <= options_.max_tokens ? Status() : too_long();
+  }
+
+  Error too_long() const {
+    return bad_input("the prompt is longer than the limit of ", options_.max_tokens, " tokens")
+        .coded("context_length_exceeded");
+  }
+
+  const bpe::TokenizerFile& file_;
+  EncodeOptions options_;
+  bpe::WordMerger merger_;
+  bpe::PieceSink split_into_words_;
+  std::vector<TokenId> ids_;
+};
+
+}  // namespace
+
+Result<Tokenizer> Tokenizer::load(const std::filesystem::path& tokenizer_json) {
+  bpe::TokenizerFile file = TROUPE_TRY(bpe::read_tokenizer_file(tokenizer_json));
+  return Tokenizer(std::make_shared<const bpe::TokenizerFile>(std::move(file)));
+}
+
+Result<std::vector<TokenId>> Tokenizer::encode(const PromptText& prompt, EncodeOptions options) const {
+  return Encoder(*file_, options).encode(prompt);
+}
+
+Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  return Encoder(*file_, options).encode(bpe::PromptView(text));
+}
+
+std::string_view Tokenizer::token_bytes(TokenId id) const {
+  return file_->decoder.bytes(id);
+}
+
+bool Tokenizer::is_control(TokenId id) const {
+  return file_->vocabulary.is_control(id);
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view token) const {
+  const auto added = file_->added_ids.find(token);
+  return added != file_->added_ids.end() ? added->second : file_->vocabulary.find(token);
+}
+
+bool Tokenizer::strips_leading_space() const {
+  return file_->decoder.strips_leading_space();
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids) const {
+  return file_->decoder.decode(ids);
+}
+
+int32_t Tokenizer::size() const {
+  return file_->decoder.size();
+}
+
+}  // namespace troupe

@@ -1,0 +1,60 @@
+// A Tokenizer gives the ids that Hugging Face's `tokenizers` gives for the same tokenizer.json, in near-linear time on
+// any text. Its const methods are thread-safe, and copies share their tables.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/ids.hpp"
+#include "text/prompt_text.hpp"
+
+namespace troupe {
+
+namespace bpe {
+struct TokenizerFile;
+}
+
+struct EncodeOptions {
+  bool add_special_tokens = false;  // the post-processor's, such as BOS
+  // A longer text is bad_input coded "context_length_exceeded", found without encoding the rest.
+  size_t max_tokens = SIZE_MAX;
+};
+
+class Tokenizer {
+ public:
+  // Anything in the file that is not understood is an error that names it.
+  static Result<Tokenizer> load(const std::filesystem::path& tokenizer_json);
+
+  // A control token is recognised only where none of its bytes came from the request. Other added tokens match
+  // anywhere. Text that is not UTF-8 is bad_input.
+  Result<std::vector<TokenId>> encode(const PromptText& prompt, EncodeOptions options = {}) const;
+  // Control tokens match anywhere.
+  Result<std::vector<TokenId>> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  // Raw bytes, maybe part of a character. Empty for an id with no token, as models pad their vocabularies.
+  std::string_view token_bytes(TokenId id) const;
+  bool is_control(TokenId id) const;
+  // `token` is spelt as in tokenizer.json.
+  std::optional<TokenId> find(std::string_view token) const;
+  // SentencePiece-style decoders drop the first space of a text.
+  bool strips_leading_space() const;
+  // Keeps control tokens. The result is valid UTF-8.
+  std::string decode(std::span<const TokenId> ids) const;
+  // One more than the highest id.
+  int32_t size() const;
+
+ private:
+  explicit Tokenizer(std::shared_ptr<const bpe::TokenizerFile> file) : file_(std::move(file)) {}
+
+  std::shared_ptr<const bpe::TokenizerFile> file_;
+};
+
+}  // namespace troupe
