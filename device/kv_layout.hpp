@@ -23,6 +23,8 @@ struct KvGroup {
 
 // Every group has the same number of layers, so one pool of equal blocks serves them all.
 // A block is [layer in group][KV head] slices; a slice is the bf16 keys, then values, of `block_tokens` tokens.
+// Keys are [head_dim / 2][token][2 dimensions] and values are [block_tokens / 2][dimension][2 tokens]: in both, the
+// two numbers that a bf16 dot product adds together are neighbours. Keys are stored after RoPE.
 struct KvLayout {
   std::vector<KvGroup> groups;
   int32_t kv_heads = 0;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cpu/cpu_device.hpp"
+#include "cpu/kernels.hpp"
+
+namespace troupe::cpu {
+
+// The instruction set must be one of `supported_instruction_sets`.
+const Kernels& kernels_for(InstructionSet instruction_set);
+
+}  // namespace troupe::cpu

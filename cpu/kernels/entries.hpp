@@ -1,0 +1,25 @@
+#pragma once
+
+// The functions behind `Kernels`, which documents them, and the one that they share.
+
+#include "cpu/kernels.hpp"
+
+namespace troupe::cpu::TROUPE_ISA {
+
+void multiply(const PanelProduct& product);
+void normalise(const float* in, int32_t columns, NormView norm, std::byte* operands);
+
+// Applies a head's norm, if it has one, and then RoPE.
+void turn_head(const float* head, int32_t head_dim, NormView norm, const float* turns, float* out);
+void store_kv(const KvWrite& write);
+
+void attend(const AttentionTile& tile, float* scratch);
+void attend_segment(const AttentionTile& tile, int32_t segment, float* partials, float* scratch);
+void fold_segments(const AttentionTile& tile, const float* partials, float* scratch);
+
+float load_scores(const float* logits, int32_t count, float* scores);
+double weigh(const float* scores, int32_t count, float top, float scale, float* weights);
+double total_from(const float* scores, const float* weights, int32_t count, float floor);
+int32_t find_from(const float* scores, int32_t start, int32_t count, float floor);
+
+}  // namespace troupe::cpu::TROUPE_ISA

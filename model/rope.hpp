@@ -1,0 +1,11 @@
+#pragma once
+
+#include "device/device.hpp"
+#include "model/config.hpp"
+
+namespace troupe {
+
+// Frequencies are rounded to f32 at the steps where transformers rounds them, since a position multiplies any error.
+Rotation rope_rotation(const RopeConfig& rope, int32_t head_dim);
+
+}  // namespace troupe

@@ -1,0 +1,8 @@
+add_library(troupe_machine_limits STATIC machine_limits.cpp)
+target_link_libraries(troupe_machine_limits PUBLIC troupe_cpu)
+
+add_executable(troupe_ceilings ceilings.cpp)
+target_link_libraries(troupe_ceilings PRIVATE troupe_machine_limits)
+
+add_executable(troupe_kernel_bench kernel_bench.cpp)
+target_link_libraries(troupe_kernel_bench PRIVATE troupe_machine_limits troupe_model)
