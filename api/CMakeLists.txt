@@ -1,0 +1,7 @@
+troupe_library(api
+  FOLDERS http openai
+  PUBLIC troupe_base troupe_text troupe_cluster nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE Boost::headers)
+
+# These spend their time in system calls, and their templates are slow to optimise.
+set_source_files_properties(http/server.cpp http/wire.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -21,6 +21,7 @@ struct GenerationRequest {
   SamplingParams sampling;         // always seeded; a prompt's k-th choice uses seed + k
   int32_t max_tokens = 0;          // at least 1; a choice also ends when the context is full
   bool ignore_eos = false;
+  bool starts_text = false;  // a chat reply, so it drops its first space if the tokenizer does; a completion keeps it
   std::vector<std::string> stop;
   std::string cache_salt;
   std::string affinity_key;  // empty when the client named no session

@@ -1,0 +1,122 @@
+#include "api/chat_prompt.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "api/field.hpp"
+
+namespace troupe {
+namespace {
+
+// Keeps the keys of a message, a tool call or a function few enough for linear search.
+constexpr size_t max_keys = 64;
+
+// The object without its nulls, which templates would take for values. The key `replaced` keeps only its place.
+Result<Json> copy_object(const Field& object, std::string_view replaced) {
+  if (!object.is_object()) return object.invalid("must be an object");
+  const auto members = TROUPE_TRY(object.members(max_keys));
+  Json::object_t copy;
+  copy.reserve(members.size() + 1);
+  for (const auto& [key, value] : members) copy.emplace_back(key, key == replaced ? Json() : *value.json());
+  return Json(std::move(copy));
+}
+
+Result<std::string_view> read_role(const Field& role) {
+  const std::string_view name = TROUPE_TRY(role.text());
+  if (name == "developer") return "system";
+  if (name == "system" || name == "user" || name == "assistant" || name == "tool") return name;
+  return role.invalid("must be system, developer, user, assistant or tool");
+}
+
+Result<std::string> read_content(const Field& content) {
+  if (!content || content.is_text()) return std::string(TROUPE_TRY(content.text("")));
+  if (!content.is_list()) return content.invalid("must be a string or a list of parts");
+  std::string text;
+  const size_t parts = TROUPE_TRY(content.size());
+  for (size_t index = 0; index < parts; ++index) {
+    const Field part = content.at(index);
+    const std::string_view type = TROUPE_TRY(part["type"].text({}, 64));
+    if (type != "text" && type != "refusal") return part.not_supported(concat("only text is read, not ", type));
+    if (index > 0) text += '\n';
+    text += TROUPE_TRY(part[type].text());
+  }
+  return text;
+}
+
+class MessageReader {
+ public:
+  Result<Json> read_message(const Field& message) {
+    Json result = TROUPE_TRY(copy_object(message, "content"));
+    result["role"] = TROUPE_TRY(read_role(message["role"]));
+    result["content"] = TROUPE_TRY(read_content(message["content"]));
+    if (message["audio"]) return message["audio"].not_supported();
+    if (message["function_call"]) return message["function_call"].not_supported("use tool_calls");
+    if (message["reasoning"].is_text() && !message["reasoning_content"]) {
+      result["reasoning_content"] = *message["reasoning"].json();
+    }
+    const Field calls = message["tool_calls"];
+    const size_t call_count = TROUPE_TRY(calls.size());
+    // Templates ask whether the key is there, not whether the list is empty.
+    if (call_count == 0) result.erase("tool_calls");
+    for (size_t index = 0; index < call_count; ++index) {
+      result["tool_calls"][index] = TROUPE_TRY(read_tool_call(calls.at(index)));
+    }
+    return result;
+  }
+
+ private:
+  Result<Json> read_tool_call(const Field& call) {
+    Json result = TROUPE_TRY(copy_object(call, "function"));
+    if (call["type"].is_other_than({R"("function")"})) return call["type"].not_supported("it must be function");
+    const Field function = call["function"];
+    result["function"] = TROUPE_TRY(copy_object(function, "arguments"));
+    TROUPE_TRY(function["name"].text());
+    result["function"]["arguments"] = TROUPE_TRY(read_arguments(function["arguments"]));
+    return result;
+  }
+
+  // OpenAI sends arguments as JSON text, and transformers' templates expect the object. Other text stays as it is,
+  // since a reply that was cut short comes back as history too.
+  Result<Json> read_arguments(const Field& arguments) {
+    if (arguments.is_object()) return *arguments.json();
+    const std::string_view text = TROUPE_TRY(arguments.text(""));
+    if (text.empty()) return Json::object();
+    auto parsed = parse_json(text, values_left_);
+    if (parsed && parsed->is_object()) return parsed;
+    if (!parsed && values_left_ == 0) return arguments.invalid(parsed.error().message);
+    return Json(text);
+  }
+
+  size_t values_left_ = max_json_values;
+};
+
+Result<Json> read_messages(const Field& messages) {
+  const size_t count = TROUPE_TRY(messages.size());
+  if (count == 0) return messages.invalid("must be a list of at least one message");
+  MessageReader reader;
+  Json result = Json::array();
+  for (size_t index = 0; index < count; ++index) result.push_back(TROUPE_TRY(reader.read_message(messages.at(index))));
+  return result;
+}
+
+}  // namespace
+
+Result<PromptText> render_chat_request(std::string_view request_json, const ChatTemplate& chat_template) {
+  const Json request = TROUPE_TRY(parse_json(request_json));
+  return render_chat_prompt(request, chat_template);
+}
+
+Result<PromptText> render_chat_prompt(const Json& request, const ChatTemplate& chat_template) {
+  const Field body = TROUPE_TRY(Field::root(request));
+  if (const Field field = body["continue_final_message"]; field.is_other_than({"false"})) return field.not_supported();
+  const Json messages = TROUPE_TRY(read_messages(body["messages"]));
+  const Field variables = body["chat_template_kwargs"];
+  TROUPE_TRY(variables.members(max_keys));
+
+  ChatInput input{.messages = &messages, .variables = variables.json()};
+  const size_t tool_count = TROUPE_TRY(body["tools"].size());
+  if (tool_count > 0) input.tools = body["tools"].json();
+  input.add_generation_prompt = TROUPE_TRY(body["add_generation_prompt"].boolean(true));
+  return chat_template.render(input);
+}
+
+}  // namespace troupe

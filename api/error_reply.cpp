@@ -1,0 +1,54 @@
+#include "api/error_reply.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "api/json_text.hpp"
+
+namespace troupe {
+namespace {
+
+const char* error_type(int status) {
+  if (status == 429) return "rate_limit_error";
+  return status >= 500 ? "server_error" : "invalid_request_error";
+}
+
+HttpReply reply_with(int status, const Error& error) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  Json body;
+  body["error"] = {{"message", error.message},
+                   {"type", error_type(status)},
+                   {"param", or_null(error.param)},
+                   {"code", or_null(error.code)}};
+  HttpReply reply = json_reply(json_text(body), status);
+  if (status == 429) reply.headers.emplace_back("Retry-After", "1");
+  return reply;
+}
+
+}  // namespace
+
+int http_status(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::bad_input:
+    case ErrorKind::unsupported:
+      return 400;
+    case ErrorKind::not_found:
+      return 404;
+    case ErrorKind::overloaded:
+      return 429;
+    case ErrorKind::unavailable:
+      return 503;
+    case ErrorKind::internal:
+      break;
+  }
+  return 500;
+}
+
+HttpReply error_reply(const Error& error) {
+  return reply_with(http_status(error.kind), error);
+}
+
+HttpReply refusal_reply(int status, const std::string& message) {
+  return reply_with(status, {.message = message});
+}
+
+}  // namespace troupe

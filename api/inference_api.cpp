@@ -1,0 +1,202 @@
+#include "api/inference_api.hpp"
+
+#include <array>
+#include <ctime>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "api/error_reply.hpp"
+#include "api/openai/requests.hpp"
+#include "api/prompt_tokens.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr size_t largest_small_body = 128 * KiB;
+constexpr size_t threads_per_pool = 2;
+constexpr size_t max_waiting_per_pool = 1024;
+// For /tokenize and /detokenize, which must work beyond the context to be of use.
+constexpr size_t max_converted_tokens = 2'000'000;
+constexpr std::string_view model_path = "/v1/models/";
+
+HttpReply with_id(HttpReply reply, const std::string& id) {
+  reply.headers.emplace_back("x-request-id", id);
+  return reply;
+}
+
+class IdentifiedResponder final : public Responder {
+ public:
+  IdentifiedResponder(std::shared_ptr<Responder> inner, std::string id)
+      : inner_(std::move(inner)), id_(std::move(id)) {}
+
+  void send(HttpReply reply) override { inner_->send(with_id(std::move(reply), id_)); }
+  void begin_stream(HttpReply reply) override { inner_->begin_stream(with_id(std::move(reply), id_)); }
+  void write(std::string_view bytes) override { inner_->write(bytes); }
+  void end_stream() override { inner_->end_stream(); }
+  void on_hang_up(std::function<void()> hook) override { inner_->on_hang_up(std::move(hook)); }
+  bool hung_up() const override { return inner_->hung_up(); }
+
+ private:
+  std::shared_ptr<Responder> inner_;
+  std::string id_;
+};
+
+Status check_model_name(std::string_view name, const ServedModel& model) {
+  if (name == model.name) return {};
+  return not_found("the model `", name.substr(0, 256), "` does not exist; this server has `", model.name, "`")
+      .about("model")
+      .coded("model_not_found");
+}
+
+Json model_json(const ServedModel& model, int64_t created, int32_t context_tokens) {
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "troupe"},
+          {"max_model_len", context_tokens}};
+}
+
+}  // namespace
+
+struct InferenceApi::Call {
+  HttpRequest request;
+  std::string id;
+  std::shared_ptr<Responder> responder;
+  Json document;
+
+  Result<Field> read_body(const ServedModel& model) {
+    document = TROUPE_TRY(parse_json(std::exchange(request.body, {})));
+    Field body = TROUPE_TRY(Field::root(document));
+    const std::string_view name = TROUPE_TRY(body["model"].text(model.name));
+    TROUPE_TRY(check_model_name(name, model));
+    return body;
+  }
+
+  Status reply(const Json& json) const {
+    responder->send(json_reply(json_text(json)));
+    return {};
+  }
+};
+
+struct InferenceApi::Route {
+  std::string_view method;
+  std::string_view path;
+  Status (InferenceApi::*serve)(Call&);
+};
+
+InferenceApi::InferenceApi(ServedModel model, Generator& generator, std::string id_prefix)
+    : model_(std::make_shared<const ServedModel>(std::move(model))),
+      generator_(generator),
+      id_prefix_(std::move(id_prefix)),
+      started_unix_seconds_(std::time(nullptr)),
+      small_requests_(threads_per_pool, max_waiting_per_pool),
+      large_requests_(threads_per_pool, max_waiting_per_pool) {}
+
+Result<std::unique_ptr<HttpServer>> InferenceApi::serve(int listening_fd, const HttpLimits& limits) {
+  return HttpServer::start(listening_fd, std::bind_front(&InferenceApi::handle, this),
+                           {limits, [this](int status, const std::string& message) {
+                              return with_id(refusal_reply(status, message), mint_id());
+                            }});
+}
+
+const InferenceApi::Route* InferenceApi::find_route(std::string_view path) {
+  static constexpr std::array routes{
+      Route{"POST", "/v1/chat/completions", &InferenceApi::chat},
+      Route{"POST", "/v1/completions", &InferenceApi::complete},
+      Route{"POST", "/tokenize", &InferenceApi::tokenize},
+      Route{"POST", "/detokenize", &InferenceApi::detokenize},
+      Route{"GET", "/v1/models", &InferenceApi::list_models},
+      Route{"GET", model_path, &InferenceApi::describe_model},
+      Route{"GET", "/health", &InferenceApi::health},
+  };
+  if (path.starts_with(model_path)) path = path == model_path ? "/v1/models" : model_path;
+  for (const Route& route : routes) {
+    if (route.path == path) return &route;
+  }
+  return nullptr;
+}
+
+void InferenceApi::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
+  const std::string id = mint_id();
+  responder = std::make_shared<IdentifiedResponder>(std::move(responder), id);
+  const Route* route = find_route(request.path);
+  if (route == nullptr) return responder->send(error_reply(not_found("there is no ", request.path.substr(0, 256))));
+  const bool is_get = route->method == "GET";
+  if (request.method != route->method && !(is_get && request.method == "HEAD")) {
+    HttpReply reply = refusal_reply(405, concat(route->path, " takes only ", route->method));
+    reply.headers.emplace_back("Allow", is_get ? "GET, HEAD" : "POST");
+    return responder->send(std::move(reply));
+  }
+
+  WorkerPool& pool = request.body.size() <= largest_small_body ? small_requests_ : large_requests_;
+  auto call = std::make_shared<Call>(Call{std::move(request), id, responder});
+  if (is_get) return run(*route, *call);
+  // The job is the call's only owner, so that a large document is not freed on this thread either.
+  if (!pool.submit([this, route, owned = std::move(call)] { run(*route, *owned); })) {
+    responder->send(error_reply(overloaded("too many requests are waiting to be read")));
+  }
+}
+
+std::string InferenceApi::mint_id() const {
+  return id_prefix_ + "-" + random_hex(12);
+}
+
+void InferenceApi::run(const Route& route, Call& call) {
+  if (call.responder->hung_up()) return;
+  try {
+    const Status status = (this->*route.serve)(call);
+    if (!status) call.responder->send(error_reply(status.error()));
+  } catch (const std::exception& failure) {
+    // One request must not take the router's other streams with it.
+    call.responder->send(error_reply(internal_error(failure.what())));
+  }
+}
+
+Status InferenceApi::health(Call& call) {
+  if (!generator_.healthy()) return unavailable("the cluster cannot serve requests now");
+  return call.reply({{"status", "ok"}});
+}
+
+Status InferenceApi::list_models(Call& call) {
+  const Json model = model_json(*model_, started_unix_seconds_, generator_.context_tokens());
+  return call.reply({{"object", "list"}, {"data", Json::array({model})}});
+}
+
+Status InferenceApi::describe_model(Call& call) {
+  TROUPE_TRY(check_model_name(call.request.path.substr(model_path.size()), *model_));
+  return call.reply(model_json(*model_, started_unix_seconds_, generator_.context_tokens()));
+}
+
+Status InferenceApi::chat(Call& call) {
+  const Field body = TROUPE_TRY(call.read_body(*model_));
+  const openai::RequestContext context{call.request, call.id, model_, generator_.context_tokens()};
+  relay(generator_, TROUPE_TRY(openai::read_chat_request(body, context)), call.responder);
+  return {};
+}
+
+Status InferenceApi::complete(Call& call) {
+  const Field body = TROUPE_TRY(call.read_body(*model_));
+  const openai::RequestContext context{call.request, call.id, model_, generator_.context_tokens()};
+  relay(generator_, TROUPE_TRY(openai::read_completion_request(body, context)), call.responder);
+  return {};
+}
+
+Status InferenceApi::tokenize(Call& call) {
+  const Field body = TROUPE_TRY(call.read_body(*model_));
+  if (static_cast<bool>(body["prompt"]) == static_cast<bool>(body["messages"])) {
+    return body["prompt"].invalid("or `messages` is needed, but not both");
+  }
+  const bool add_special_tokens = TROUPE_TRY(body["add_special_tokens"].boolean(true));
+  const auto tokens =
+      TROUPE_TRY(body["messages"] ? tokenize_chat(body, *model_, max_converted_tokens)
+                                  : tokenize_text(body["prompt"], *model_, {add_special_tokens, max_converted_tokens}));
+  return call.reply({{"count", tokens.size()}, {"max_model_len", generator_.context_tokens()}, {"tokens", tokens}});
+}
+
+Status InferenceApi::detokenize(Call& call) {
+  const Field body = TROUPE_TRY(call.read_body(*model_));
+  const auto tokens = TROUPE_TRY(read_token_ids(body["tokens"], *model_, max_converted_tokens));
+  return call.reply({{"prompt", model_->tokenizer->decode(tokens)}});
+}
+
+}  // namespace troupe

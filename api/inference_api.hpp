@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "api/generation.hpp"
+#include "api/http/server.hpp"
+#include "api/served_model.hpp"
+#include "api/worker_pool.hpp"
+
+namespace troupe {
+
+// The public port. Every reply carries an id minted here, and no request is parsed on the HTTP thread.
+// Destroy the server first, then this, then the generator.
+class InferenceApi {
+ public:
+  // Request ids are `<id_prefix>-<random hex>`.
+  InferenceApi(ServedModel model, Generator& generator, std::string id_prefix);
+
+  // Starts a server that calls `handle`, and whose own refusals have this API's shape and ids too.
+  Result<std::unique_ptr<HttpServer>> serve(int listening_fd, const HttpLimits& limits = {});
+
+  void handle(HttpRequest request, std::shared_ptr<Responder> responder);
+
+ private:
+  struct Call;
+  struct Route;
+
+  static const Route* find_route(std::string_view path);
+  std::string mint_id() const;
+  void run(const Route& route, Call& call);
+
+  Status health(Call& call);
+  Status list_models(Call& call);
+  Status describe_model(Call& call);
+  Status chat(Call& call);
+  Status complete(Call& call);
+  Status tokenize(Call& call);
+  Status detokenize(Call& call);
+
+  std::shared_ptr<const ServedModel> model_;
+  Generator& generator_;
+  std::string id_prefix_;
+  int64_t started_unix_seconds_;
+  // Apart, so that small requests never queue behind large ones.
+  WorkerPool small_requests_;
+  WorkerPool large_requests_;
+};
+
+}  // namespace troupe

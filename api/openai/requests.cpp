@@ -1,0 +1,160 @@
+#include "api/openai/requests.hpp"
+
+#include <algorithm>
+
+#include "api/openai/options.hpp"
+#include "api/openai/replies.hpp"
+#include "api/prompt_tokens.hpp"
+
+namespace troupe::openai {
+namespace {
+
+constexpr int32_t max_top_logprobs = 20;
+constexpr int64_t default_completion_tokens = 16;
+
+// The harmless values, as JSON texts, are those that ask for what happens anyway.
+Status refuse_unless(const Field& field, std::initializer_list<std::string_view> harmless,
+                     std::string_view advice = {}) {
+  if (field.is_other_than(harmless)) return field.not_supported(advice);
+  return {};
+}
+
+Status refuse_calls(const Field& offered, const Field& choice) {
+  TROUPE_TRY(refuse_unless(choice, {R"("none")", R"("auto")"}, "the model cannot call tools"));
+  if (choice && !choice.is_other_than({R"("none")"})) return {};
+  return refuse_unless(offered, {"[]"}, "the model cannot call tools");
+}
+
+Status refuse_formats(const Field& body) {
+  const Field format = body["response_format"];
+  if (format && (!format["type"] || format["type"].is_other_than({R"("text")"}))) {
+    return format.not_supported("the only type is text");
+  }
+  return {};
+}
+
+Status refuse_chat_features(const Field& body) {
+  TROUPE_TRY(refuse_calls(body["tools"], body["tool_choice"]));
+  TROUPE_TRY(refuse_calls(body["functions"], body["function_call"]));
+  TROUPE_TRY(refuse_unless(body["modalities"], {R"(["text"])"}, "replies are text"));
+  TROUPE_TRY(refuse_unless(body["reasoning_effort"], {}, "set the template's own variables in chat_template_kwargs"));
+  TROUPE_TRY(refuse_unless(body["verbosity"], {R"("medium")"}));
+  TROUPE_TRY(refuse_unless(body["store"], {"false"}));
+  for (const char* name : {"audio", "web_search_options", "moderation"}) TROUPE_TRY(refuse_unless(body[name], {}));
+  return {};
+}
+
+Result<int32_t> read_top_logprobs(const Field& field, const ServedModel& model) {
+  return std::min(static_cast<int32_t>(TROUPE_TRY(field.integer(0, max_top_logprobs, 0))), model.vocab_size);
+}
+
+// Holds a request together while it is read. Prompts come last, because everything else is cheap to refuse.
+class RequestReader {
+ public:
+  RequestReader(const Field& body, const RequestContext& context)
+      : body_(body), context_(context), model_(*context.model), style_{context.id, context.model} {}
+
+  Result<Order> read_chat() {
+    TROUPE_TRY(refuse_chat_features(body_));
+    TROUPE_TRY(read_shared_fields(INT64_MAX));
+    const int32_t top_logprobs = TROUPE_TRY(read_top_logprobs(body_["top_logprobs"], model_));
+    style_.logprobs = TROUPE_TRY(body_["logprobs"].boolean(false));
+    if (top_logprobs > 0 && !style_.logprobs) return body_["top_logprobs"].invalid("needs `logprobs` to be true");
+    if (style_.logprobs) order_.request.sampling.top_logprobs = top_logprobs;
+    order_.request.starts_text = true;
+    TROUPE_TRY(add_prompt(body_["messages"], tokenize_chat(body_, model_, max_prompt_tokens())));
+    style_.choices = order_.request.choices();
+    order_.format = chat_format(std::move(style_));
+    return std::move(order_);
+  }
+
+  Result<Order> read_completion() {
+    TROUPE_TRY(refuse_unless(body_["suffix"], {R"("")"}));
+    TROUPE_TRY(read_shared_fields(default_completion_tokens));
+    const std::string n = std::to_string(order_.request.choices_per_prompt);
+    TROUPE_TRY(refuse_unless(body_["best_of"], {"1", n}, "it may only equal n"));
+    style_.logprobs = body_["logprobs"].is_other_than({"false"});
+    if (style_.logprobs) {
+      order_.request.sampling.top_logprobs = TROUPE_TRY(read_top_logprobs(body_["logprobs"], model_));
+    }
+    const bool echo = TROUPE_TRY(body_["echo"].boolean(false));
+    if (echo && style_.logprobs) return body_["echo"].not_supported("prompts have no logprobs; leave out one of them");
+
+    std::vector<std::string> echoes;
+    const std::vector<Field> prompts = TROUPE_TRY(list_prompts());
+    for (const Field& prompt : prompts) {
+      TROUPE_TRY(add_prompt(prompt, read_prompt(prompt)));
+      if (!echo) continue;
+      echoes.push_back(prompt.is_text() ? std::string(*prompt.text())
+                                        : model_.tokenizer->decode(order_.request.prompts.back()));
+    }
+    style_.choices = order_.request.choices();
+    order_.format = completion_format(std::move(style_), std::move(echoes));
+    return std::move(order_);
+  }
+
+ private:
+  Status read_shared_fields(int64_t default_max_tokens) {
+    TROUPE_TRY(refuse_formats(body_));
+    order_.request = TROUPE_TRY(read_options(body_, context_.http, model_.vocab_size));
+    order_.request.id = context_.id;
+    order_.streamed = TROUPE_TRY(body_["stream"].boolean(false));
+    const Field options = body_["stream_options"];
+    if (options && !options.is_object()) return options.invalid("must be an object");
+    style_.include_usage = TROUPE_TRY(options["include_usage"].boolean(false));
+    const Field limit = body_["max_completion_tokens"] ? body_["max_completion_tokens"] : body_["max_tokens"];
+    wanted_tokens_ = TROUPE_TRY(limit.integer(1, INT64_MAX, default_max_tokens));
+    if (context_.context_tokens < 2) return unavailable("no worker is ready");
+    return {};
+  }
+
+  size_t max_prompt_tokens() const { return static_cast<size_t>(context_.context_tokens) - 1; }
+
+  Result<std::vector<Field>> list_prompts() const {
+    const Field prompt = body_["prompt"];
+    if (!prompt.is_text() && !prompt.is_list()) return prompt.invalid("must be text, token ids, or a list of either");
+    const size_t count = prompt.is_list() ? *prompt.size() : 0;
+    if (count == 0 || !(prompt.at(0).is_text() || prompt.at(0).is_list())) return std::vector{prompt};
+    if (count * order_.request.choices_per_prompt > max_choices) {
+      return prompt.invalid(concat("times `n` may make at most ", max_choices, " choices"));
+    }
+    std::vector<Field> prompts;
+    while (prompts.size() < count) prompts.push_back(prompt.at(prompts.size()));
+    return prompts;
+  }
+
+  Result<std::vector<TokenId>> read_prompt(const Field& prompt) const {
+    if (!prompt.is_text()) return read_token_ids(prompt, model_, max_prompt_tokens());
+    const bool add_special_tokens = TROUPE_TRY(body_["add_special_tokens"].boolean(true));
+    return tokenize_text(prompt, model_, {add_special_tokens, max_prompt_tokens()});
+  }
+
+  Status add_prompt(const Field& field, Result<std::vector<TokenId>> tokens) {
+    if (!tokens) return tokens.error();
+    if (tokens->empty()) return field.invalid("must make at least one token");
+    // The shortest prompt sets the limit; a longer one ends sooner, when its context is full.
+    const int64_t room = std::min(wanted_tokens_, context_.context_tokens - std::ssize(*tokens));
+    order_.request.max_tokens = std::max(order_.request.max_tokens, static_cast<int32_t>(room));
+    order_.request.prompts.push_back(std::move(*tokens));
+    return {};
+  }
+
+  const Field& body_;
+  const RequestContext& context_;
+  const ServedModel& model_;
+  ReplyStyle style_;
+  Order order_;
+  int64_t wanted_tokens_ = 0;
+};
+
+}  // namespace
+
+Result<Order> read_chat_request(const Field& body, const RequestContext& context) {
+  return RequestReader(body, context).read_chat();
+}
+
+Result<Order> read_completion_request(const Field& body, const RequestContext& context) {
+  return RequestReader(body, context).read_completion();
+}
+
+}  // namespace troupe::openai

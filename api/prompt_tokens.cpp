@@ -1,0 +1,50 @@
+#include "api/prompt_tokens.hpp"
+
+#include "api/chat_prompt.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* too_long_code = "context_length_exceeded";
+
+// Clients look for the words "maximum context length" as well as for the code.
+Error too_long(const Field& prompt, size_t max_tokens) {
+  return prompt.invalid(concat("exceeds the maximum context length: it may have at most ", max_tokens, " tokens"))
+      .coded(too_long_code);
+}
+
+Result<std::vector<TokenId>> checked(Result<std::vector<TokenId>> tokens, const Field& prompt, int32_t vocab_size,
+                                     size_t max_tokens) {
+  if (!tokens) return tokens.error().code == too_long_code ? too_long(prompt, max_tokens) : tokens.error();
+  for (const TokenId token : *tokens) {
+    if (token >= vocab_size) return prompt.invalid(concat("spells token ", token, ", which the model lacks"));
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Result<std::vector<TokenId>> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens) {
+  const Field messages = body["messages"];
+  if (!model.chat_template) return messages.not_supported(model.chat_template.error().message);
+  const PromptText prompt = TROUPE_TRY(render_chat_prompt(*body.json(), *model.chat_template));
+  return checked(model.tokenizer->encode(prompt, {.max_tokens = max_tokens}), messages, model.vocab_size, max_tokens);
+}
+
+Result<std::vector<TokenId>> tokenize_text(const Field& text, const ServedModel& model, EncodeOptions options) {
+  const std::string_view prompt = TROUPE_TRY(text.text());
+  return checked(model.tokenizer->encode(prompt, options), text, model.vocab_size, options.max_tokens);
+}
+
+Result<std::vector<TokenId>> read_token_ids(const Field& list, const ServedModel& model, size_t max_tokens) {
+  if (!list.is_list()) return list.invalid("must be a list of token ids");
+  const size_t count = TROUPE_TRY(list.size());
+  if (count > max_tokens) return too_long(list, max_tokens);
+  std::vector<TokenId> tokens(count);
+  for (size_t index = 0; index < count; ++index) {
+    tokens[index] = static_cast<TokenId>(TROUPE_TRY(list.at(index).integer(0, model.vocab_size - 1)));
+  }
+  return tokens;
+}
+
+}  // namespace troupe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "api/field.hpp"
+#include "api/served_model.hpp"
+
+// A request's prompt as ids. Each is below the model's vocab_size, and more than `max_tokens` of them is an error
+// coded "context_length_exceeded".
+namespace troupe {
+
+Result<std::vector<TokenId>> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens);
+// Control tokens count wherever the text spells them: it is the whole prompt, and the client's to write.
+Result<std::vector<TokenId>> tokenize_text(const Field& text, const ServedModel& model, EncodeOptions options);
+Result<std::vector<TokenId>> read_token_ids(const Field& list, const ServedModel& model, size_t max_tokens);
+
+}  // namespace troupe

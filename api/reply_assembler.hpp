@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "api/generation.hpp"
+#include "text/stop_strings.hpp"
+#include "text/tokenizer.hpp"
+#include "text/utf8_stream.hpp"
+
+namespace troupe {
+
+// Why a token is its choice's last, if it is.
+enum class TokenEnd : uint8_t { none, end_token, length };
+
+// Turns one request's tokens into text. Text, log-probabilities, finish reasons and usage are the same however the
+// tokens are grouped between calls of `take_events`. A token's log-probability comes out with the first of its text,
+// so neither an end token nor the tokens of a stop string have one.
+class ReplyAssembler {
+ public:
+  // Keeps a reference to the tokenizer, and none to the request.
+  ReplyAssembler(const Tokenizer& tokenizer, const GenerationRequest& request);
+
+  // A token for a finished choice is dropped and not counted.
+  void add_token(int32_t choice, const SampledToken& token, TokenEnd end);
+
+  // Also true after a stop string, of which the worker knows nothing.
+  bool finished(int32_t choice) const;
+  bool all_finished() const;
+  int64_t completion_tokens() const { return completion_tokens_; }
+
+  // The Text and ChoiceFinished events since the last call.
+  std::vector<Event> take_events();
+
+ private:
+  struct HeldToken {
+    size_t text_offset = 0;
+    SampledToken token;
+  };
+
+  struct Choice {
+    StopStrings stops;
+    bool may_drop_space = false;
+    Utf8Stream characters;
+    size_t decoded_bytes = 0;
+    size_t released_bytes = 0;
+    std::deque<HeldToken> held_tokens;
+    bool finished = false;
+  };
+
+  std::string decode(Choice& choice, TokenId token) const;
+  void release(int32_t index, std::string text, bool with_every_token);
+
+  const Tokenizer* tokenizer_;
+  bool wants_logprobs_;
+  std::vector<Choice> choices_;
+  int64_t completion_tokens_ = 0;
+  std::vector<Event> events_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/generation.hpp"
+#include "api/http/message.hpp"
+
+namespace troupe {
+
+// The fold of a request's events.
+struct WholeReply {
+  struct Choice {
+    std::string text;
+    std::vector<SampledToken> tokens;
+    FinishReason reason = FinishReason::stop;
+  };
+
+  std::vector<Choice> choices;
+  Usage usage;
+};
+
+// How one API spells one request's reply. It decides nothing, and is called by one thread at a time.
+class ReplyFormat {
+ public:
+  virtual ~ReplyFormat() = default;
+
+  // The server-sent events for the next event of a stream, from Accepted to Completed or Failed.
+  virtual std::string stream(const Event& event) = 0;
+  virtual HttpReply whole(const WholeReply& reply) = 0;
+  // For a failure before anything was sent.
+  virtual HttpReply failure(const Error& error) = 0;
+};
+
+}  // namespace troupe

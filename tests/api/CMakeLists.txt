@@ -1,0 +1,1 @@
+troupe_tests(api troupe_api)
