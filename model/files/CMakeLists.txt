@@ -1,0 +1,1 @@
+troupe_library(model_files PUBLIC troupe_model PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)

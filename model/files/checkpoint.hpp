@@ -1,0 +1,42 @@
+// Every tensor of an open checkpoint lies wholly inside its mapped file.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "model/config.hpp"
+#include "model/files/safetensors.hpp"
+#include "model/weight_source.hpp"
+
+namespace troupe {
+
+// A Hugging Face folder's weights: model.safetensors, or the shards that model.safetensors.index.json lists.
+class Checkpoint : public WeightSource {
+ public:
+  // Reads headers only.
+  static Result<Checkpoint> open(const std::filesystem::path& folder);
+
+  // Whether these are the weights that `config` describes, without reading their data.
+  Status check(const ModelConfig& config) const;
+
+  // The weight files, sorted by name.
+  std::vector<std::filesystem::path> files() const;
+
+  Result<HostTensor> tensor(const std::string& name) const override;
+  void done_with(const HostTensor& tensor) const override;
+
+ private:
+  Checkpoint() = default;
+
+  Status open_shards();
+  Status add_file(const std::filesystem::path& path);
+
+  std::filesystem::path folder_;
+  std::vector<SafetensorsFile> shards_;
+  std::map<std::string, size_t> shard_of_tensor_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,86 @@
+#include "model/files/fingerprint.hpp"
+
+#include <sys/stat.h>
+
+#include <chrono>
+#include <optional>
+
+#include "model/files/checksum.hpp"
+#include "model/files/file_io.hpp"
+#include "model/files/hub_settings.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// Follows one link at a time, because a blob may itself link to a store whose names are other sums.
+std::optional<std::string> sum_from_hub_cache(fs::path path) {
+  constexpr int max_links = 40;
+  for (int link = 0; link < max_links; ++link) {
+    std::error_code error;
+    const fs::path folder = fs::canonical(path.parent_path(), error);
+    const std::string name = path.filename().string();
+    const bool in_cache =
+        folder.filename() == "blobs" && folder.parent_path().filename().string().starts_with("models--");
+    if (in_cache && is_sum(name, SumKind::sha256)) return name;
+    path = path.parent_path() / fs::read_symlink(path, error);
+    if (error) break;
+  }
+  return std::nullopt;
+}
+
+struct FileIdentity {
+  std::string place;  // device and inode
+  uint64_t size = 0;
+  std::chrono::nanoseconds changed_at{};
+
+  bool operator==(const FileIdentity&) const = default;
+};
+
+Result<FileIdentity> identify(const OpenFile& file, const fs::path& path) {
+  struct stat status = {};
+  if (::fstat(file.descriptor(), &status) != 0) return file_error("examine", path);
+  return FileIdentity{concat(status.st_dev, "-", status.st_ino), static_cast<uint64_t>(status.st_size),
+                      std::chrono::seconds(status.st_ctim.tv_sec) + std::chrono::nanoseconds(status.st_ctim.tv_nsec)};
+}
+
+// File times move in ticks, and a second write within one tick would leave the identity as it is.
+bool has_settled(const FileIdentity& identity) {
+  const std::chrono::milliseconds tick = identity.changed_at % 1s == 0s ? 2s : 20ms;
+  return std::chrono::system_clock::now().time_since_epoch() > identity.changed_at + tick;
+}
+
+Result<std::string> remembered_sum(const fs::path& path) {
+  const OpenFile file = TROUPE_TRY(OpenFile::for_reading(path));
+  const FileIdentity identity = TROUPE_TRY(identify(file, path));
+  const fs::path record_path = user_cache_folder() / "troupe" / "file-sums" / identity.place;
+  const std::string heading =
+      concat("version 1 size ", identity.size, " ctime ", identity.changed_at.count(), " sha256 ");
+  if (const auto record = read_small_file(record_path); record && record->starts_with(heading)) {
+    std::string sum = record->substr(heading.size());
+    if (is_sum(sum, SumKind::sha256)) return sum;
+  }
+
+  const bool settled = has_settled(identity);
+  std::string sum = TROUPE_TRY(file_sum(file, SumKind::sha256));
+  if (TROUPE_TRY(identify(file, path)) != identity) return unavailable(path.string(), " changed while it was read");
+  // A cache that cannot be written only costs time.
+  if (settled) static_cast<void>(replace_file(record_path, heading + sum));
+  return sum;
+}
+
+}  // namespace
+
+Result<Digest> weights_fingerprint(const Checkpoint& checkpoint) {
+  std::string sums = "troupe weights 1\n";
+  for (const fs::path& path : checkpoint.files()) {
+    const std::optional<std::string> known = sum_from_hub_cache(path);
+    sums += known ? *known : TROUPE_TRY(remembered_sum(path));
+    sums += '\n';
+  }
+  return sha256_of_text(sums);
+}
+
+}  // namespace troupe

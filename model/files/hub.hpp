@@ -1,0 +1,22 @@
+// A folder returned from here is whole: it holds every file that was asked for, each checked against the hub's sum.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "base/error.hpp"
+#include "model/files/hub_settings.hpp"
+#include "model/files/progress.hpp"
+
+namespace troupe {
+
+enum class Fetch : uint8_t { everything, without_weights };
+
+// The folder of a model: the argument itself if it is a folder, else the snapshot of that hub id in the Hugging Face
+// cache, downloaded if need be. A cached model needs no network. Several processes may call this at once.
+Result<std::filesystem::path> resolve_model(const std::string& folder_or_hub_id, Fetch fetch,
+                                            const ProgressCallback& on_progress,
+                                            const HubSettings& settings = hub_settings_from_environment());
+
+}  // namespace troupe
