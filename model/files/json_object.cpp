@@ -13,6 +13,10 @@ using Json = nlohmann::json;
 namespace {
 
 bool is_count(const Json& value) {
+  if (value.is_number_float()) {
+    const double given = value.get<double>();
+    return given >= 0 && given <= INT32_MAX && given == std::floor(given);
+  }
   return value.is_number_unsigned() && value.get<uint64_t>() <= INT64_MAX;
 }
 

@@ -28,16 +28,20 @@ struct Spread {
 Spread spread_of(const TensorSpec& spec) {
   const auto is = [&](std::string_view part) { return spec.name.find(part) != std::string::npos; };
   // Attention must be neither flat, which makes all positions alike, nor so sharp that it ignores most of the KV.
-  constexpr float query_gain = 2;
+  constexpr float query_gain = 3;
+  // Large enough that a token is not lost under what attention adds to every position alike.
+  constexpr float embedding_deviation = 0.5F;
+  constexpr float logit_deviation = 2;
+  const float unit_gain = 1 / std::sqrt(static_cast<float>(spec.shape.back()));
   if (is(".bias")) return {0, 0.1F};
+  if (is("embed_tokens") || is("lm_head")) return {0, embedding_deviation};
   // Mixed signs keep a tied head from favouring the token that it has just read.
-  if (is("model.norm")) return {0, 1};
+  if (is("model.norm")) return {0, logit_deviation / embedding_deviation * unit_gain};
   if (is("q_norm")) return {query_gain, 0.2F};
   if (is("norm")) return {1, 0.1F};
-  const float unit_gain = 1 / std::sqrt(static_cast<float>(spec.shape.back()));
   if (is("q_proj")) return {0, query_gain * unit_gain};
   // Attention averages, so without a strong MLP deep models would give one answer to every prompt.
-  if (is("down_proj") || is("embed_tokens") || is("lm_head")) return {0, 2 * unit_gain};
+  if (is("down_proj")) return {0, 2 * unit_gain};
   return {0, unit_gain};
 }
 

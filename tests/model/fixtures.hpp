@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cpu/cpu_device.hpp"
+#include "model/model.hpp"
+
+namespace troupe::test {
+
+// What tests/reference/make_family_fixtures.py wrote.
+std::filesystem::path family_folder(const std::string& name);
+void copy_family(const std::string& name, const std::filesystem::path& folder);
+
+// Replaces the first `from` in a file, which must hold one.
+void edit_file(const std::filesystem::path& path, std::string_view from, std::string_view to);
+// A safetensors file with this header and so many bytes of data.
+std::string safetensors_bytes(std::string_view header, size_t data_bytes);
+
+// Sets variables, or unsets those given no value, until it is destroyed.
+class ScopedEnvironment {
+ public:
+  using Values = std::map<std::string, std::optional<std::string>>;
+
+  explicit ScopedEnvironment(const Values& values);
+  ~ScopedEnvironment();
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+
+ private:
+  Values saved_;
+};
+
+// One sequence on a model loaded from a folder.
+class Conversation {
+ public:
+  static constexpr int32_t max_step_tokens = 256;
+
+  Conversation(const std::filesystem::path& folder, int32_t max_tokens, const CpuOptions& options = {});
+
+  // Appends tokens in one step, and returns the likeliest token after each.
+  std::vector<SampledToken> feed(std::span<const TokenId> tokens);
+  // Of that step, as [token][vocabulary].
+  std::vector<float> logits() { return model_->last_logits(); }
+  void restart() { length_ = 0; }
+
+ private:
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<std::byte, void (*)(void*)> pool_;
+  std::unique_ptr<Model> model_;
+  std::vector<std::vector<BlockId>> block_tables_;
+  int32_t length_ = 0;
+};
+
+}  // namespace troupe::test
