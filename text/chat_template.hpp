@@ -1,6 +1,6 @@
 #pragma once
 
-// A prompt is what transformers' render_jinja_template gives for the same input, byte for byte, with every byte that
+// A prompt is what transformers' apply_chat_template gives for the same input, byte for byte, with every byte that
 // came from the request marked. Only a message's role, when it is a well-known one, counts as the template's own text.
 
 #include <filesystem>

@@ -1,0 +1,1 @@
+troupe_tests(jinja troupe_text OpenSSL::Crypto)
