@@ -4,4 +4,5 @@ troupe_library(api
   PRIVATE Boost::headers)
 
 # These spend their time in system calls, and their templates are slow to optimise.
-set_source_files_properties(http/server.cpp http/wire.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(http/connection.cpp http/server.cpp http/wire.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_compile_definitions(troupe_api PRIVATE BOOST_ASIO_NO_DEPRECATED)

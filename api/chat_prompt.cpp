@@ -13,10 +13,11 @@ constexpr size_t max_keys = 64;
 // The object without its nulls, which templates would take for values. The key `replaced` keeps only its place.
 Result<Json> copy_object(const Field& object, std::string_view replaced) {
   if (!object.is_object()) return object.invalid("must be an object");
-  const auto members = TROUPE_TRY(object.members(max_keys));
   Json::object_t copy;
-  copy.reserve(members.size() + 1);
-  for (const auto& [key, value] : members) copy.emplace_back(key, key == replaced ? Json() : *value.json());
+  copy.reserve(TROUPE_TRY(object.members(max_keys)).size() + 1);
+  for (const auto& [key, value] : object.json()->get_ref<const Json::object_t&>()) {
+    if (key == replaced || !value.is_null()) copy.emplace_back(key, key == replaced ? Json() : value);
+  }
   return Json(std::move(copy));
 }
 

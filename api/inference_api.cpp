@@ -17,6 +17,7 @@ constexpr size_t threads_per_pool = 2;
 constexpr size_t max_waiting_per_pool = 1024;
 // For /tokenize and /detokenize, which must work beyond the context to be of use.
 constexpr size_t max_converted_tokens = 2'000'000;
+constexpr size_t max_decoded_bytes = 16 * MiB;
 constexpr std::string_view model_path = "/v1/models/";
 
 HttpReply with_id(HttpReply reply, const std::string& id) {
@@ -196,6 +197,10 @@ Status InferenceApi::tokenize(Call& call) {
 Status InferenceApi::detokenize(Call& call) {
   const Field body = TROUPE_TRY(call.read_body(*model_));
   const auto tokens = TROUPE_TRY(read_token_ids(body["tokens"], *model_, max_converted_tokens));
+  size_t bytes = 0;
+  for (const TokenId token : tokens) bytes += model_->tokenizer->token_bytes(token).size();
+  if (bytes > max_decoded_bytes)
+    return body["tokens"].invalid("make over " + format_size(max_decoded_bytes) + " of text");
   return call.reply({{"prompt", model_->tokenizer->decode(tokens)}});
 }
 

@@ -102,9 +102,7 @@ Result<Json> parse_json(std::string_view text) {
 
 Result<Json> parse_json(std::string_view text, size_t& values_left) {
   Builder builder(values_left);
-  // Json::sax_parse would compile the readers of five binary formats too.
-  auto input = nlohmann::detail::input_adapter(text.begin(), text.end());
-  nlohmann::detail::parser<Json, decltype(input)>(std::move(input)).sax_parse(&builder);
+  Json::sax_parse(text, &builder);
   return builder.result();
 }
 

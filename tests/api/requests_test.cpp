@@ -185,6 +185,7 @@ TEST_F(ApiRequests, TokenizesAndDetokenizes) {
   EXPECT_EQ(post("/tokenize", R"({"messages":[{"role":"user","content":"Hi"}]})")["count"], 13);
   EXPECT_EQ(post("/detokenize", R"({"tokens":[452,2,281]})")["prompt"], "Hello<|im_end|>\uFFFD");
   EXPECT_EQ(refused("/detokenize", R"({"tokens":[512]})")["param"], "tokens[0]");
+  EXPECT_THAT(refused("/detokenize", R"({"tokens":[0)" + repeated(",0", 1'300'000) + "]}").dump(), HasSubstr("MiB"));
   EXPECT_EQ(refused("/tokenize", "{}")["param"], "prompt");
 }
 
