@@ -1,17 +1,20 @@
 #include "text/tokenizer.hpp"
 
+#include <algorithm>
+
 #include "text/bpe/tokenizer_file.hpp"
 #include "text/utf8_stream.hpp"
 
 namespace troupe {
 namespace {
 
-// One call of Tokenizer::encode.
+// Encodes one text, and gives up once it is `margin` tokens over the limit.
 class Encoder {
  public:
-  Encoder(const bpe::TokenizerFile& file, EncodeOptions options)
+  Encoder(const bpe::TokenizerFile& file, EncodeOptions options, size_t margin)
       : file_(file),
         options_(options),
+        margin_(margin),
         merger_(file.vocabulary.merges()),
         split_into_words_(file.pre_tokenizer.feeding([this](bpe::Piece word) { return add_word(word.text); })) {}
 
@@ -49,25 +52,45 @@ class Encoder {
   }
 
   Status add_word(std::string_view word) {
-    return file_.vocabulary.encode(word, merger_, ids_, options_.max_tokens) ? Status() : too_long();
+    file_.vocabulary.encode(word, merger_, ids_);
+    return check_length();
   }
 
   Status add_ids(std::span<const TokenId> ids) {
     ids_.insert(ids_.end(), ids.begin(), ids.end());
-    return ids_.size() <= options_.max_tokens ? Status() : too_long();
+    return check_length();
   }
 
-  Error too_long() const {
+  Status check_length() const {
+    if (ids_.size() <= options_.max_tokens + margin_) return {};
     return bad_input("the prompt is longer than the limit of ", options_.max_tokens, " tokens")
         .coded("context_length_exceeded");
   }
 
   const bpe::TokenizerFile& file_;
   EncodeOptions options_;
+  size_t margin_;
   bpe::WordMerger merger_;
   bpe::PieceSink split_into_words_;
   std::vector<TokenId> ids_;
 };
+
+// A normalizer reads a whole text, and a whole text can be one word. So a text that looks far too long is tried on
+// growing prefixes, and refusing it costs what the limit does, however long it is.
+Result<std::vector<TokenId>> encode_within_limit(const bpe::TokenizerFile& file, bpe::PromptView prompt,
+                                                 EncodeOptions options) {
+  // What follows a prefix changes only its last few tokens.
+  constexpr size_t unsettled_tokens = 1024;
+  constexpr size_t usual_token_bytes = 4;
+  const size_t first_length = usual_token_bytes * (std::min(options.max_tokens, prompt.text.size()) + unsettled_tokens);
+  for (size_t length = first_length; length <= prompt.text.size() / 2; length *= 2) {
+    while (length < prompt.text.size() && continues_character(prompt.text[length])) ++length;
+    bpe::PromptView prefix = prompt;
+    prefix.text = prompt.text.substr(0, length);
+    TROUPE_TRY(Encoder(file, options, unsettled_tokens).encode(prefix));
+  }
+  return Encoder(file, options, 0).encode(prompt);
+}
 
 }  // namespace
 
@@ -77,11 +100,11 @@ Result<Tokenizer> Tokenizer::load(const std::filesystem::path& tokenizer_json) {
 }
 
 Result<std::vector<TokenId>> Tokenizer::encode(const PromptText& prompt, EncodeOptions options) const {
-  return Encoder(*file_, options).encode(prompt);
+  return encode_within_limit(*file_, prompt, options);
 }
 
 Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
-  return Encoder(*file_, options).encode(bpe::PromptView(text));
+  return encode_within_limit(*file_, bpe::PromptView(text), options);
 }
 
 std::string_view Tokenizer::token_bytes(TokenId id) const {

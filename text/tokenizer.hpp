@@ -1,5 +1,7 @@
 // A Tokenizer gives the ids that Hugging Face's `tokenizers` gives for the same tokenizer.json, in near-linear time on
 // any text. Its const methods are thread-safe, and copies share their tables.
+// Character classes and normal forms follow this system's PCRE2 and utf8proc, so ids can differ around characters that
+// Unicode added lately.
 #pragma once
 
 #include <cstddef>

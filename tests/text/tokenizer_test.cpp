@@ -88,7 +88,7 @@ TEST_P(TokenizerStyle, EqualsHuggingFace) {
 
 TEST_P(TokenizerStyle, RefusesExactlyTheTextsOverTheLimit) {
   const Tokenizer tokenizer = load_style(GetParam());
-  for (const std::string& text : {std::string("Hello there"), repeated("a", 100'000), repeated("so on ", 5000)}) {
+  for (const std::string& text : {std::string("Hi there"), repeated("a", 400'000), repeated("so on é", 5000)}) {
     const Ids ids = must(tokenizer.encode(text, {.add_special_tokens = true}));
     EXPECT_EQ(must(tokenizer.encode(text, {.add_special_tokens = true, .max_tokens = ids.size()})), ids);
     for (const size_t limit : {size_t{0}, ids.size() / 2, ids.size() - 1}) {
@@ -97,6 +97,11 @@ TEST_P(TokenizerStyle, RefusesExactlyTheTextsOverTheLimit) {
       EXPECT_EQ(refused.error().code, "context_length_exceeded");
     }
   }
+}
+
+TEST_P(TokenizerStyle, RefusesALongTextWithoutReadingItsEnd) {
+  const auto refused = load_style(GetParam()).encode(repeated("aé", 100'000) + "\xFF", {.max_tokens = 100});
+  EXPECT_THAT(refused, FailsWith("limit of 100 tokens"));
 }
 
 TEST(Tokenizer, SmolLM2EqualsHuggingFace) {

@@ -7,15 +7,12 @@
 namespace troupe::bpe {
 namespace {
 
-// The rest of a word merges with only its last few tokens, so a word that is this far over a limit stays over it.
-constexpr size_t unsettled_tokens = 4096;
-
-}  // namespace
-
 std::string byte_token_spelling(uint8_t byte) {
   constexpr std::string_view digits = "0123456789ABCDEF";
   return {'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'};
 }
+
+}  // namespace
 
 void Vocabulary::reserve(size_t tokens, size_t merges) {
   ids_.reserve(tokens);
@@ -67,10 +64,10 @@ bool Vocabulary::push_bytes(std::string_view character, WordMerger& merger) cons
   return true;
 }
 
-bool Vocabulary::encode(std::string_view word, WordMerger& merger, std::vector<TokenId>& ids, size_t max_ids) const {
+void Vocabulary::encode(std::string_view word, WordMerger& merger, std::vector<TokenId>& ids) const {
   if (const auto whole = rules_.ignore_merges ? find(word) : std::nullopt; whole && !is_control(*whole)) {
     ids.push_back(*whole);
-    return ids.size() <= max_ids;
+    return;
   }
   bool after_unknown = false;
   for (size_t at = 0; at < word.size();) {
@@ -85,11 +82,8 @@ bool Vocabulary::encode(std::string_view word, WordMerger& merger, std::vector<T
       after_unknown = rules_.fuse_unknown;
     }
     at += next.length;
-    const size_t tokens = merger.tokens_so_far();
-    if (tokens > unsettled_tokens && ids.size() + tokens - unsettled_tokens > max_ids) break;
   }
   merger.finish(ids);
-  return ids.size() <= max_ids;
 }
 
 }  // namespace troupe::bpe

@@ -16,9 +16,6 @@
 
 namespace troupe::bpe {
 
-// "<0x0A>"
-std::string byte_token_spelling(uint8_t byte);
-
 // Filled in this order: tokens, control marks, merges, rules.
 class Vocabulary {
  public:
@@ -39,8 +36,8 @@ class Vocabulary {
   bool is_control(TokenId id) const { return static_cast<size_t>(id) < control_.size() && control_[id]; }
   const MergeTable& merges() const { return merges_; }
 
-  // Appends to `ids`. Returns whether they still number at most `max_ids`, and may stop early when they do not.
-  bool encode(std::string_view word, WordMerger& merger, std::vector<TokenId>& ids, size_t max_ids) const;
+  // Appends to `ids`.
+  void encode(std::string_view word, WordMerger& merger, std::vector<TokenId>& ids) const;
 
  private:
   struct Hash : std::hash<std::string_view> {

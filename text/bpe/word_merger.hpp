@@ -23,8 +23,6 @@ class WordMerger {
     symbols_.push_back(symbol);
     if (symbols_.size() - merged_symbols_ == window_) merge_window();
   }
-  // The tokens that the word has come to, of which the last few may yet change.
-  size_t tokens_so_far() const { return tokens_.size(); }
   // Appends the word's tokens, and begins another word.
   void finish(std::vector<TokenId>& ids);
 
