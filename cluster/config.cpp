@@ -1,6 +1,7 @@
 #include "cluster/config.hpp"
 
 #include <arpa/inet.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,17 @@
 
 namespace troupe {
 namespace {
+
+constexpr std::array<std::string_view, 3> pool_names = {"router", "prefill", "decode"};
+constexpr std::array<std::string_view, 3> device_names = {"auto", "cpu", "cuda"};
+constexpr std::array<std::string_view, 3> disaggregate_names = {"auto", "always", "never"};
+constexpr std::array<std::string_view, 3> policy_names = {"cost", "round_robin", "least_requests"};
+
+// One address has many spellings in IPv6.
+bool is_ipv6(const std::string& host, const in6_addr& address) {
+  in6_addr bytes{};
+  return inet_pton(AF_INET6, host.c_str(), &bytes) == 1 && IN6_ARE_ADDR_EQUAL(&bytes, &address);
+}
 
 bool is_ip_address(int family, const std::string& host) {
   in6_addr bytes{};
@@ -45,16 +57,48 @@ std::string to_string(const Address& address) {
   return ipv6 ? concat('[', address.host, "]:", address.port) : concat(address.host, ':', address.port);
 }
 
+bool is_loopback(const Address& address) {
+  const std::string& host = address.host;
+  return strcasecmp(host.c_str(), "localhost") == 0 || (host.starts_with("127.") && is_ip_address(AF_INET, host)) ||
+         is_ipv6(host, in6addr_loopback);
+}
+
+bool is_wildcard(const Address& address) {
+  return address.host == "0.0.0.0" || is_ipv6(address.host, in6addr_any);
+}
+
 std::string_view to_string(Pool pool) {
-  constexpr std::array<std::string_view, 3> names = {"router", "prefill", "decode"};
-  return names.at(static_cast<size_t>(pool));
+  return pool_names.at(static_cast<size_t>(pool));
+}
+
+Result<Pool> parse_pool(std::string_view text) {
+  return static_cast<Pool>(TROUPE_TRY(choose(text, pool_names)));
+}
+
+std::string_view to_string(DeviceKind device) {
+  return device_names.at(static_cast<size_t>(device));
 }
 
 Result<DeviceKind> parse_device_kind(std::string_view text) {
-  constexpr std::array<std::string_view, 3> names = {"auto", "cpu", "cuda"};
   // By spelling it is nearest to its opposite.
   if (text == "gpu" || text == "GPU") return bad_input("'", text, "' is not a choice; did you mean 'cuda'?");
-  return static_cast<DeviceKind>(TROUPE_TRY(choose(text, names)));
+  return static_cast<DeviceKind>(TROUPE_TRY(choose(text, device_names)));
+}
+
+std::string_view to_string(Disaggregate disaggregate) {
+  return disaggregate_names.at(static_cast<size_t>(disaggregate));
+}
+
+Result<Disaggregate> parse_disaggregate(std::string_view text) {
+  return static_cast<Disaggregate>(TROUPE_TRY(choose(text, disaggregate_names)));
+}
+
+std::string_view to_string(RoutingPolicy policy) {
+  return policy_names.at(static_cast<size_t>(policy));
+}
+
+Result<RoutingPolicy> parse_routing_policy(std::string_view text) {
+  return static_cast<RoutingPolicy>(TROUPE_TRY(choose(text, policy_names)));
 }
 
 }  // namespace troupe

@@ -23,17 +23,41 @@ struct Address {
 // "127.0.0.1:8000", "gpu-a:7000" or "[::1]:8000".
 Result<Address> parse_address(std::string_view text);
 std::string to_string(const Address& address);
+// Both go by the text of the host, and resolve nothing.
+bool is_loopback(const Address& address);
+bool is_wildcard(const Address& address);
 
 enum class Pool : uint8_t { router, prefill, decode };
 std::string_view to_string(Pool pool);
+Result<Pool> parse_pool(std::string_view text);
 
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
+std::string_view to_string(DeviceKind device);
 Result<DeviceKind> parse_device_kind(std::string_view text);
 
 enum class Disaggregate : uint8_t { automatic, always, never };
+std::string_view to_string(Disaggregate disaggregate);
+Result<Disaggregate> parse_disaggregate(std::string_view text);
+
+enum class RoutingPolicy : uint8_t { cost, round_robin, least_requests };
+std::string_view to_string(RoutingPolicy policy);
+Result<RoutingPolicy> parse_routing_policy(std::string_view text);
+
+struct NodeConfig {
+  std::string name;
+  Address address;     // where its agent listens; its other processes listen on the same host
+  std::string ssh;     // if not empty, `up` starts its agent at this destination
+  std::string binary;  // the path of troupe there; empty: the same as here
+};
+
+struct ApiKey {
+  std::string tenant;
+  std::string key;
+};
 
 struct PoolConfig {
   int32_t replicas = 0;
+  std::vector<std::string> nodes;             // where replicas may run; never empty
   DeviceKind device = DeviceKind::automatic;  // the cluster's, unless the pool overrides it
   std::optional<int32_t> threads;             // absent: an even share of the cores
   std::vector<int32_t> cpus;                  // the cores that the pool's replicas share out; empty: any
@@ -44,6 +68,7 @@ struct PoolConfig {
 
 struct RoutingConfig {
   Disaggregate disaggregate = Disaggregate::automatic;
+  RoutingPolicy policy = RoutingPolicy::cost;
   int32_t max_queue = 256;
   std::optional<Duration> max_wait;
 };
@@ -55,14 +80,26 @@ struct ClusterConfig {
   Address listen;
   Address admin;
   std::filesystem::path state_dir;
+  std::vector<NodeConfig> nodes;  // in the file's order; without any, one named "local" on a free loopback port
+  std::optional<std::filesystem::path> tls;  // the folder of certificates
+  bool trusted_network = false;
+  std::vector<ApiKey> api_keys;      // none: no key is asked for
   std::map<Pool, PoolConfig> pools;  // every pool is present, if only with no replicas
   RoutingConfig routing;
 };
 
-// A mistake is reported as "FILE:LINE: key: what is wrong; a suggestion".
+// The file's bytes, which need not be UTF-8.
+Result<std::string> read_config_text(const std::filesystem::path& file);
+// `file` is not opened: it names the text in messages, and relative folders start from its folder, so it must be
+// absolute if the text is to mean the same in another process. A mistake is reported as "FILE:LINE: key: what is wrong;
+// a suggestion". The disk decides one thing only: a model shaped like a hub id is a folder where that folder exists.
+Result<ClusterConfig> parse_cluster_config(const std::string& text, const std::filesystem::path& file);
+// The two above.
 Result<ClusterConfig> load_cluster_config(const std::filesystem::path& file);
+// Parses `text`, and checks that a model that is not a hub id is a folder on this machine.
+Status check_model_folder(const std::string& text, const std::filesystem::path& file);
 
 // The cluster of `troupe serve`: one router, and one decode worker on every core.
-ClusterConfig single_worker_config(const std::string& model, const Address& listen, DeviceKind device);
+std::string single_worker_config_text(const std::string& model, const Address& listen, DeviceKind device);
 
 }  // namespace troupe

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "base/ids.hpp"
+#include "base/units.hpp"
 #include "cluster/config.hpp"
+#include "cluster/config_api_keys.hpp"
+#include "cluster/config_nodes.hpp"
 #include "cluster/config_values.hpp"
 #include "cluster/settings.hpp"
 
@@ -31,7 +35,7 @@ Status read_parallel_degree(const YamlNode& value) {
 void add_pool_keys(Settings& settings, Pool pool, PoolConfig& config) {
   const std::string section = path_of(pool) + ".";
   settings.add(section + "replicas", config.replicas, count_from(0, max_replicas));
-  settings.refuse(section + "nodes", not_built("clusters of several machines"));
+  settings.add(section + "nodes", config.nodes, read_node_names);
 
   const auto worker_key = [&](const char* name, auto& field, auto reader) {
     if (pool == Pool::router) {
@@ -60,15 +64,18 @@ void add_keys(Settings& settings, ClusterConfig& config, DeviceKind& device, con
   settings.add("model", config.model, read_text);
   settings.add("listen", config.listen, from_text(parse_address));
   settings.add("admin", config.admin, from_text(parse_address));
-  settings.add("state_dir", config.state_dir, from_text([base](const auto& text) { return parse_folder(text, base); }));
+  const auto read_folder = from_text([base](const auto& text) { return parse_folder(text, base); });
+  settings.add("state_dir", config.state_dir, read_folder);
   settings.add("device", device, from_text(parse_device_kind));
-  settings.refuse("nodes", not_built("clusters of several machines"));
+  settings.add("tls", config.tls, read_folder);
+  settings.add("trusted_network", config.trusted_network, from_text(parse_switch));
 
   for (auto& [pool, pool_config] : config.pools) add_pool_keys(settings, pool, pool_config);
   settings.refuse("pools.kv_store", not_built("KV store"));
   settings.refuse("pools.draft", not_built("speculative decoding"));
 
   settings.add("routing.disaggregate", config.routing.disaggregate, from_text(parse_disaggregate));
+  settings.add("routing.policy", config.routing.policy, from_text(parse_routing_policy));
   settings.add("routing.max_queue", config.routing.max_queue, count_from(0, 1'000'000));
   settings.add("routing.max_wait", config.routing.max_wait, from_text(parse_wait));
 }
@@ -92,10 +99,7 @@ void fill_defaults(const Settings& settings, ClusterConfig& config, DeviceKind d
 }
 
 Status check_addresses(const Settings& settings, const Address& listen, const Address& admin) {
-  const auto host = [](const Address& address) { return address.host == "localhost" ? loopback : address.host; };
-  const auto everywhere = [](const Address& address) { return address.host == "0.0.0.0" || address.host == "::"; };
-  const bool same_host = host(listen) == host(admin) || everywhere(listen) || everywhere(admin);
-  if (listen.port == 0 || listen.port != admin.port || !same_host) return {};
+  if (!collide(listen, admin)) return {};
   return settings.locate("admin", bad_input("port ", admin.port, " is taken by listen; give admin a port of its own"));
 }
 
@@ -116,23 +120,25 @@ Status check_replicas(const Settings& settings, const ClusterConfig& config) {
 }
 
 Status check_cores(const Settings& settings, const ClusterConfig& config) {
-  std::map<int32_t, Pool> owners;
   for (const auto& [pool, pool_config] : config.pools) {
     if (pool_config.cpus.empty() || pool_config.replicas == 0) continue;
     const std::string path = path_of(pool) + ".cpus";
-    const int32_t needed = pool_config.replicas * pool_config.threads.value_or(1);
+    const int32_t needed = divide_up(pool_config.replicas, static_cast<int32_t>(pool_config.nodes.size())) *
+                           pool_config.threads.value_or(1);
     if (needed > std::ssize(pool_config.cpus)) {
-      return settings.locate(path, bad_input("lists ", pool_config.cpus.size(), " of the ", needed,
-                                             " cores that replicas times threads needs; list more, or lower those"));
-    }
-    for (const int32_t core : pool_config.cpus) {
-      if (const auto [owner, is_new] = owners.emplace(core, pool); !is_new) {
-        return settings.locate(path, bad_input("core ", core, " is also in ", path_of(owner->second),
-                                               ".cpus; give each pool cores of its own"));
-      }
+      return settings.locate(
+          path, bad_input("lists ", pool_config.cpus.size(), " of the ", needed,
+                          " cores that replicas on one node times threads needs; list more, or lower those"));
     }
   }
-  return {};
+
+  const PoolConfig& prefill = config.pools.at(Pool::prefill);
+  const PoolConfig& decode = config.pools.at(Pool::decode);
+  const auto core = std::ranges::find_first_of(decode.cpus, prefill.cpus);
+  const auto node = std::ranges::find_first_of(decode.nodes, prefill.nodes);
+  if (prefill.replicas == 0 || core == decode.cpus.end() || node == decode.nodes.end()) return {};
+  return settings.locate("pools.decode.cpus", bad_input("core ", *core, " is also in pools.prefill.cpus, on node '",
+                                                        *node, "'; give each pool cores or nodes of its own"));
 }
 
 // Resolved, so that ".." means what it does to the shell.
@@ -141,18 +147,36 @@ fs::path folder_of(const fs::path& file) {
   return fs::weakly_canonical(fs::absolute(file, ignored).parent_path(), ignored);
 }
 
-}  // namespace
+// A double-quoted YAML scalar.
+std::string in_quotes(std::string_view text) {
+  std::string escaped;
+  for (const uint8_t byte : text) {
+    const bool plain = byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f;
+    escaped += plain ? std::string(1, static_cast<char>(byte)) : "\\x" + to_hex(std::array{byte});
+  }
+  return concat('"', escaped, '"');
+}
 
-Result<ClusterConfig> load_cluster_config(const fs::path& file) {
-  const YamlDocument document = TROUPE_TRY(load_yaml(file));
+enum class ModelFolder : uint8_t { may_be_absent, must_exist };
+
+Result<ClusterConfig> parse(const std::string& text, const fs::path& file, ModelFolder model_folder) {
+  const YamlDocument document = TROUPE_TRY(parse_yaml(text, file, api_keys_key));
   const fs::path base = folder_of(file);
 
   ClusterConfig config{.listen = {loopback, 8000},
                        .pools = {{Pool::router, {}}, {Pool::prefill, {}}, {Pool::decode, {}}}};
   DeviceKind device = DeviceKind::automatic;
+  std::deque<NodeConfig> nodes;
+  const YamlNode* api_keys = nullptr;
   Settings settings(file.string());
   add_keys(settings, config, device, base);
-  if (document.root) TROUPE_TRY(settings.read(*document.root));
+  add_node_keys(settings, nodes);
+  settings.add(api_keys_key, api_keys, [](const YamlNode& value) { return Result<const YamlNode*>(&value); });
+  const Status read = document.root ? settings.read(*document.root) : Status();
+  // First, since a key that has lost its indentation would be quoted as an unknown setting.
+  if (api_keys) config.api_keys = TROUPE_TRY(read_api_keys(settings, *api_keys));
+  if (!read) return read.error();
+  config.nodes.assign(nodes.begin(), nodes.end());
   fill_defaults(settings, config, device);
 
   if (!settings.written("model")) {
@@ -162,23 +186,40 @@ Result<ClusterConfig> load_cluster_config(const fs::path& file) {
   const auto location = locate_model(config.model, base);
   if (!location) return settings.locate("model", location.error());
   config.model_location = *location;
+  if (model_folder == ModelFolder::must_exist) {
+    if (const Status found = check_model_exists(config.model, base); !found)
+      return settings.locate("model", found.error());
+  }
 
   TROUPE_TRY(check_addresses(settings, config.listen, config.admin));
+  TROUPE_TRY(settle_nodes(settings, config));
   TROUPE_TRY(check_replicas(settings, config));
   TROUPE_TRY(check_cores(settings, config));
   return config;
 }
 
-ClusterConfig single_worker_config(const std::string& model, const Address& listen, DeviceKind device) {
-  // A model that cannot be found is reported when it is opened.
-  const fs::path base = folder_of(".");
-  const auto location = locate_model(model, base);
-  return {.model = model,
-          .model_location = location ? *location : model,
-          .listen = listen,
-          .admin = default_admin(listen),
-          .state_dir = default_state_dir(listen.port),
-          .pools = {{Pool::router, {1, device}}, {Pool::prefill, {0, device}}, {Pool::decode, {1, device}}}};
+}  // namespace
+
+Result<std::string> read_config_text(const fs::path& file) {
+  return read_yaml_file(file);
+}
+
+Result<ClusterConfig> parse_cluster_config(const std::string& text, const fs::path& file) {
+  return parse(text, file, ModelFolder::may_be_absent);
+}
+
+Result<ClusterConfig> load_cluster_config(const fs::path& file) {
+  return parse_cluster_config(TROUPE_TRY(read_config_text(file)), file);
+}
+
+Status check_model_folder(const std::string& text, const fs::path& file) {
+  TROUPE_TRY(parse(text, file, ModelFolder::must_exist));
+  return {};
+}
+
+std::string single_worker_config_text(const std::string& model, const Address& listen, DeviceKind device) {
+  return concat("model: ", in_quotes(model), "\nlisten: ", in_quotes(to_string(listen)),
+                "\ndevice: ", to_string(device), '\n');
 }
 
 }  // namespace troupe

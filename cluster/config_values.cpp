@@ -2,6 +2,7 @@
 
 #include <pwd.h>
 #include <sched.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,11 +76,17 @@ Result<fs::path> parse_folder(std::string_view text, const fs::path& base) {
 Result<std::string> locate_model(const std::string& model, const fs::path& base) {
   const fs::path folder = TROUPE_TRY(parse_folder(model, base));
   std::error_code error;
-  if (fs::is_directory(folder, error)) return folder.string();
+  return is_hub_id(model) && !fs::is_directory(folder, error) ? model : folder.string();
+}
+
+Status check_model_exists(const std::string& model, const fs::path& base) {
+  const fs::path folder = TROUPE_TRY(parse_folder(model, base));
+  std::error_code error;
+  if (fs::is_directory(folder, error)) return {};
   if (fs::is_regular_file(folder, error) && (!is_hub_id(model) || folder.has_extension())) {
     return bad_input("'", printable(model), "' is a file; name the folder that holds config.json");
   }
-  if (is_hub_id(model)) return model;
+  if (is_hub_id(model)) return {};
   return not_found("'", printable(model), "' is neither a folder (from ", base.string(),
                    ") nor a hub id; write a folder that exists, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct");
 }
@@ -106,15 +113,33 @@ Result<Duration> parse_wait(std::string_view text) {
   return wait;
 }
 
-Result<Disaggregate> parse_disaggregate(std::string_view text) {
-  constexpr std::array<std::string_view, 3> names = {"auto", "always", "never"};
-  return static_cast<Disaggregate>(TROUPE_TRY(choose(text, names)));
+Result<bool> parse_switch(std::string_view text) {
+  constexpr std::array<std::string_view, 2> names = {"true", "false"};
+  return TROUPE_TRY(choose(text, names)) == 0;
+}
+
+bool is_name(std::string_view text, std::string_view punctuation) {
+  const auto alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
+  const auto allowed = [&](char c) { return alphanumeric(c) || punctuation.find(c) != std::string_view::npos; };
+  return !text.empty() && text.size() <= 64 && alphanumeric(text[0]) && std::ranges::all_of(text, allowed);
+}
+
+bool collide(const Address& one, const Address& other) {
+  if (one.port == 0 || one.port != other.port) return false;
+  const auto host = [](const Address& address) {
+    return address.host == "localhost" ? "127.0.0.1" : address.host.c_str();
+  };
+  return strcasecmp(host(one), host(other)) == 0 || is_wildcard(one) || is_wildcard(other);
+}
+
+std::vector<const YamlNode*> items_of(const YamlNode& value) {
+  return value.kind == YamlNode::Kind::list ? value.items : std::vector{&value};
 }
 
 Result<std::vector<int32_t>> read_cores(const YamlNode& value) {
   std::vector<int32_t> cores;
   const bool is_list = value.kind == YamlNode::Kind::list;
-  for (const YamlNode* item : is_list ? value.items : std::vector{&value}) {
+  for (const YamlNode* item : items_of(value)) {
     const std::string text = TROUPE_TRY(read_text(*item));
     TROUPE_TRY(append_cores(text, cores));
   }

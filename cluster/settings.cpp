@@ -52,6 +52,13 @@ void Settings::add_key(const std::string& path, std::function<Status(const YamlN
   keys_.at(path).read = std::move(read);
 }
 
+void Settings::add_named(const std::string& path, std::string example,
+                         std::function<Status(const std::string&)> declare) {
+  add_key(path, nullptr);
+  keys_.at(path).declare = std::move(declare);
+  keys_.at(path).example = std::move(example);
+}
+
 void Settings::refuse(const std::string& path, const Error& error) {
   add_key(path, [error](const YamlNode&) -> Status { return error; });
   keys_.at(path).refused = true;
@@ -65,12 +72,20 @@ Status Settings::read(const YamlNode& root) {
 Error Settings::locate(const std::string& path, const Error& error) const {
   std::string nearest = path;
   while (!nearest.empty() && !written(nearest)) nearest = parent_of(nearest);
-  const int32_t line = written(nearest) ? lines_.at(nearest) : 1;
+  return locate_on(written(nearest) ? lines_.at(nearest) : 1, path, error);
+}
+
+Error Settings::locate_on(int32_t line, const std::string& path, const Error& error) const {
   return (path.empty() ? error : error.within(path)).within(concat(file_, ':', line)).about(path);
 }
 
 // Recurses only as deep as the table of keys, whatever the file holds.
 Status Settings::read_section(const std::string& section, const YamlNode& node) {
+  const Key* named = keys_.contains(section) && keys_.at(section).declare ? &keys_.at(section) : nullptr;
+  if (named && node.entries.empty()) {
+    return locate(section,
+                  bad_input("expected named entries such as ", named->example, "; write one, or remove the key"));
+  }
   if (node.kind == Kind::scalar || node.kind == Kind::list) {
     return locate(section, bad_input("expected keys, not ", describe(node), "; write 'key: value' lines for ",
                                      either_of(names_in(section))));
@@ -80,6 +95,8 @@ Status Settings::read_section(const std::string& section, const YamlNode& node) 
     if (section.empty() && name.starts_with("x-")) continue;
     const std::string path = concat(section, section.empty() ? "" : ".", name.empty() ? "''" : printable(name));
     lines_[path] = entry.key->line;
+    if (const Status declared = named ? named->declare(name) : Status(); !declared)
+      return locate(path, declared.error());
 
     const auto key = keys_.find(path);
     if (key == keys_.end() || key->second.name != name) {

@@ -40,6 +40,8 @@ class Settings {
   }
   // A key that stores nothing.
   void add_key(const std::string& path, std::function<Status(const YamlNode&)> read);
+  // A section whose keys the file names. `declare` is given each name, and adds the keys below it.
+  void add_named(const std::string& path, std::string example, std::function<Status(const std::string&)> declare);
   // A key that is known, and whose presence is this error.
   void refuse(const std::string& path, const Error& error);
 
@@ -49,6 +51,7 @@ class Settings {
   bool written(const std::string& path) const { return lines_.contains(path); }
   // "FILE:LINE: path: message", on the line of the path or of its nearest parent that the file has.
   Error locate(const std::string& path, const Error& error) const;
+  Error locate_on(int32_t line, const std::string& path, const Error& error) const;
 
  private:
   struct Key {
@@ -56,6 +59,8 @@ class Settings {
     std::string name;
     std::function<Status(const YamlNode&)> read;  // empty for a section
     bool refused = false;
+    std::function<Status(const std::string&)> declare;
+    std::string example;  // of an entry, where there is `declare`
   };
 
   Status read_section(const std::string& section, const YamlNode& node);

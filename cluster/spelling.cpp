@@ -12,9 +12,10 @@ namespace {
 
 constexpr size_t longest_shown = 80;
 
-// Insertions, deletions, replacements and swaps of neighbours. Names are in lower case, and case is free.
+// Insertions, deletions, replacements and swaps of neighbours. Case is free.
 size_t edit_distance(std::string_view typed, std::string_view name) {
-  const auto same = [&](size_t i, size_t j) { return std::tolower(static_cast<uint8_t>(typed[i - 1])) == name[j - 1]; };
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  const auto same = [&](size_t i, size_t j) { return lower(typed[i - 1]) == lower(name[j - 1]); };
   std::vector cost(typed.size() + 1, std::vector<size_t>(name.size() + 1));
   for (size_t i = 0; i <= typed.size(); ++i) {
     for (size_t j = 0; j <= name.size(); ++j) {

@@ -5,11 +5,13 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <map>
 #include <sstream>
+#include <utility>
 
 #include "base/units.hpp"
 #include "cluster/spelling.hpp"
@@ -32,6 +34,8 @@ struct Mistake {
 // yaml-cpp's own tree keeps duplicate keys, ignores merge keys and allows cycles, so this one is built from its events.
 class Builder : public YAML::EventHandler {
  public:
+  explicit Builder(std::string_view secret) : secret_(secret) {}
+
   YamlDocument take() { return std::move(document_); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -76,10 +80,13 @@ class Builder : public YAML::EventHandler {
     std::map<std::string_view, int32_t> key_lines;
   };
 
+  bool in_secret() const { return !open_.empty() && open_[0].key && open_[0].key->text == secret_; }
+
   [[noreturn]] void fail(int32_t line, const std::string& message) const {
     std::string path;
     for (const Open& open : open_) {
       if (open.key) path += concat(path.empty() ? "" : ".", open.key->text);
+      if (in_secret()) break;
     }
     throw Mistake{line, path.empty() ? message : concat(printable(path), ": ", message)};
   }
@@ -93,6 +100,7 @@ class Builder : public YAML::EventHandler {
     }
     if (open_.size() > max_depth) fail(line, concat("nested more than ", max_depth, " deep; check the brackets"));
     if (tag.size() > 1 && !tag.starts_with("tag:yaml.org,")) {
+      if (in_secret()) fail(line, "a value that starts with ! is a tag; put it in quotes");
       fail(line, concat("the tag ", printable(tag), " means nothing here; write the value itself"));
     }
     return document_.nodes.emplace_back(std::make_unique<YamlNode>(YamlNode{kind, line})).get();
@@ -149,6 +157,7 @@ class Builder : public YAML::EventHandler {
     }
   }
 
+  std::string_view secret_;
   YamlDocument document_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, const YamlNode*> anchors_;  // finished nodes only, which rules out cycles
@@ -174,60 +183,65 @@ std::optional<std::string> find_slip(std::string_view line, bool stopped_here, c
 }
 
 // yaml-cpp's messages speak of its grammar, so the text itself is searched for a key and a cause.
-Mistake explain_syntax_error(const YAML::Exception& error, const std::string& bytes) {
+Mistake explain_syntax_error(const YAML::Exception& error, const std::string& bytes, std::string_view secret) {
   std::istringstream lines(bytes);
+  bool in_secret = false;
   for (int32_t number = 1;; ++number) {
     std::string line;
     std::getline(lines, line);
     std::erase(line, '\0');  // the other half of UTF-16's ASCII
+    const bool top_level = !line.empty() && std::isalpha(static_cast<uint8_t>(line[0]));
+    in_secret = line.find(secret) < line.find('#') || (in_secret && !top_level);
     const auto slip = find_slip(line, number > error.mark.line || lines.eof(), error.msg);
     if (!slip) continue;
+    if (in_secret) return {number, concat(secret, ": ", *slip)};
     line.erase(0, line.find_first_not_of(" \t"));
     const size_t colon = line.find(':');
     return {number, colon == std::string::npos ? *slip : concat(printable(line.substr(0, colon)), ": ", *slip)};
   }
 }
 
-Result<std::string> read_bytes(const std::filesystem::path& file) {
+Error too_large(const std::filesystem::path& file) {
+  return bad_input(file.string(), ": larger than ", format_size(max_file_bytes), "; is this the right file?");
+}
+
+}  // namespace
+
+Result<std::string> read_yaml_file(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
   std::string bytes(max_file_bytes + 1, '\0');
   stream.read(bytes.data(), std::ssize(bytes));
   if (!stream.is_open() || stream.bad()) {
     const int cause = errno;
-    return Error{cause == ENOENT ? ErrorKind::not_found : ErrorKind::bad_input, std::strerror(cause)};
+    return Error{cause == ENOENT ? ErrorKind::not_found : ErrorKind::bad_input, std::strerror(cause)}.within(
+        file.string());
   }
-  bytes.resize(stream.gcount());
-  if (bytes.size() > max_file_bytes) {
-    return bad_input("larger than ", format_size(max_file_bytes), "; is this the right file?");
-  }
-  return bytes;
+  if (std::cmp_greater(stream.gcount(), max_file_bytes)) return too_large(file);
+  return bytes.substr(0, stream.gcount());
 }
 
-}  // namespace
-
-Result<YamlDocument> load_yaml(const std::filesystem::path& file) {
-  auto bytes = read_bytes(file);
-  if (!bytes) return bytes.error().within(file.string());
+Result<YamlDocument> parse_yaml(std::string bytes, const std::filesystem::path& file, std::string_view secret) {
+  if (bytes.size() > max_file_bytes) return too_large(file);
   // YAML lets a lone CR end a line, but yaml-cpp does not.
-  if (bytes->find('\n') == std::string::npos) std::ranges::replace(*bytes, '\r', '\n');
+  if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
   // yaml-cpp lets an unclosed quote swallow the rest of a file that ends in a line break. UTF-16 cannot be cut
   // bytewise.
-  if (bytes->find('\0') == std::string::npos) bytes->erase(bytes->find_last_not_of(" \t\r\n") + 1);
+  if (bytes.find('\0') == std::string::npos) bytes.erase(bytes.find_last_not_of(" \t\r\n") + 1);
 
   const auto located = [&](const Mistake& mistake) {
     return bad_input(file.string(), ':', mistake.line, ": ", mistake.message);
   };
   try {
-    std::istringstream stream(*bytes);
+    std::istringstream stream(bytes);
     YAML::Parser parser(stream);
-    Builder builder;
+    Builder builder(secret);
     while (parser.HandleNextDocument(builder)) {
     }
     return builder.take();
   } catch (const Mistake& mistake) {
     return located(mistake);
   } catch (const YAML::Exception& error) {
-    return located(explain_syntax_error(error, *bytes));
+    return located(explain_syntax_error(error, bytes, secret));
   }
 }
 

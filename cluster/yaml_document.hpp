@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.hpp"
@@ -33,7 +34,10 @@ struct YamlDocument {
   const YamlNode* root = nullptr;  // null when the file holds only comments and blanks
 };
 
-// A mistake is reported as "FILE:LINE: key: what is wrong; a suggestion".
-Result<YamlDocument> load_yaml(const std::filesystem::path& file);
+Result<std::string> read_yaml_file(const std::filesystem::path& file);
+
+// A mistake is reported as "FILE:LINE: key: what is wrong; a suggestion", and quotes nothing from below the top-level
+// key `secret`.
+Result<YamlDocument> parse_yaml(std::string bytes, const std::filesystem::path& file, std::string_view secret);
 
 }  // namespace troupe

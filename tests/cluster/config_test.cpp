@@ -83,6 +83,10 @@ routing:
   disaggregate: always
   max_queue: 0
   max_wait: 30s
+nodes:
+  a: {address: "gpu-a:7000", ssh: gpu-a}
+tls: certs
+api_keys: {acme: [one, two]}
 )";
 
 void expect_every_key(const ClusterConfig& config) {
@@ -136,7 +140,8 @@ TEST_F(Config, OnlyTheModelIsRequired) {
 TEST_F(Config, DefaultsFollowTheListenPort) {
   const Variable state("XDG_STATE_HOME", "/state");
   for (const ClusterConfig& config :
-       {must(load_more("listen: 0.0.0.0:9000")), single_worker_config("a/b", {"0.0.0.0", 9000}, DeviceKind::cpu)}) {
+       {must(load_more("listen: 0.0.0.0:9000")),
+        must(load(single_worker_config_text("a/b", {"0.0.0.0", 9000}, DeviceKind::cpu)))}) {
     EXPECT_EQ(to_string(config.admin), "127.0.0.1:9001");
     EXPECT_EQ(config.state_dir, "/state/troupe/9000");
     EXPECT_THAT(replicas(config), ElementsAre(1, 0, 1));
@@ -164,8 +169,114 @@ TEST_F(Config, FoldersStartFromTheFileOrFromHome) {
     EXPECT_EQ(config.model_location, folder / "models/tiny");
     EXPECT_EQ(config.state_dir, folder / "models/tiny");
   }
-  EXPECT_THAT(load("model: ./absent"), FailsWith(":1: model: './absent' is neither a folder"));
-  EXPECT_THAT(load("model: cluster.yaml"), FailsWith(":1: model: 'cluster.yaml' is a file"));
+}
+
+TEST_F(Config, AnAbsentModelFolderParsesAndIsReportedByItsOwnCheck) {
+  EXPECT_EQ(must(load("model: ./absent")).model_location, folder / "absent");
+  EXPECT_THAT(check_model_folder("\nmodel: ./absent", file), FailsWith(":2: model: './absent' is neither a folder"));
+  EXPECT_THAT(check_model_folder("model: cluster.yaml", file), FailsWith(":1: model: 'cluster.yaml' is a file"));
+  EXPECT_TRUE(check_model_folder("model: .", file));
+  EXPECT_TRUE(check_model_folder("model: org/name", file));
+}
+
+TEST_F(Config, TheSingleWorkerTextCarriesAnyModelName) {
+  for (const char* model : {"null", "a: b # c", "./\"it's\" \\n", "*x", "[a]", "/caf\xc3\xa9", "/caf\xe9"}) {
+    const ClusterConfig config = must(load(single_worker_config_text(model, {"::1", 0}, DeviceKind::cuda)));
+    EXPECT_EQ(config.model, model);
+    EXPECT_EQ(config.listen, (Address{"::1", 0}));
+    EXPECT_EQ(config.pools.at(Pool::decode).device, DeviceKind::cuda);
+  }
+  EXPECT_THAT(load(single_worker_config_text("a\ntls: b", {"::1", 0}, {})), FailsWith("holds a control character"));
+}
+
+TEST_F(Config, WithoutNodesEverythingRunsHere) {
+  const ClusterConfig config = must(load_more(""));
+  ASSERT_EQ(config.nodes.size(), 1U);
+  EXPECT_EQ(config.nodes[0].name, "local");
+  EXPECT_EQ(config.nodes[0].address, (Address{"127.0.0.1", 0}));
+  for (const auto& [pool, pool_config] : config.pools) EXPECT_THAT(pool_config.nodes, ElementsAre("local"));
+}
+
+TEST_F(Config, NodesKeepTheirOrderAndPoolsDefaultToThem) {
+  const ClusterConfig config = must(load_more(R"(pools: {prefill: {nodes: a}, decode: {}}
+nodes:
+  z: {address: "gpu-z:7000"}
+  a: {address: "gpu-a:7000", ssh: me@gpu-a, binary: /opt/troupe}
+tls: certs
+routing: {policy: round_robin})"));
+  EXPECT_THAT(config.nodes, ElementsAre(testing::FieldsAre("z", Address{"gpu-z", 7000}, "", ""),
+                                        testing::FieldsAre("a", Address{"gpu-a", 7000}, "me@gpu-a", "/opt/troupe")));
+  EXPECT_THAT(config.pools.at(Pool::router).nodes, ElementsAre("z"));
+  EXPECT_THAT(config.pools.at(Pool::prefill).nodes, ElementsAre("a"));
+  EXPECT_THAT(config.pools.at(Pool::decode).nodes, ElementsAre("z", "a"));
+  EXPECT_EQ(config.tls, folder / "certs");
+  EXPECT_EQ(config.routing.policy, RoutingPolicy::round_robin);
+}
+
+TEST_F(Config, ANodeOffLoopbackNeedsTlsOrTrust) {
+  const auto with_host = [](const std::string& host) { return "nodes: {a: {address: '" + host + ":7000'}}\n"; };
+  for (const char* host : {"127.0.0.1", "127.9.9.9", "[::1]", "[0:0::1]", "LocalHost"}) {
+    EXPECT_TRUE(load_more(with_host(host))) << host;
+  }
+  for (const char* host : {"10.0.0.1", "127.example", "localhost.example", "[::2]"}) {
+    EXPECT_THAT(load_more(with_host(host) + "trusted_network: false"), FailsWith("is not on loopback"));
+    EXPECT_TRUE(must(load_more(with_host(host) + "trusted_network: true")).trusted_network);
+  }
+}
+
+TEST_F(Config, AMistakeAboutNodesNamesItsLineAndKey) {
+  expect_mistakes({
+      {"nodes:", "2: nodes: expected named entries"},
+      {"nodes: [a, b]", "2: nodes: expected named entries"},
+      {"nodes:\n  a: gpu-a:7000", "3: nodes.a: expected keys, not 'gpu-a:7000'"},
+      {"nodes:\n  ../a: {}", "3: nodes.../a: not a node's name"},
+      {"nodes:\n  -a: {}", "3: nodes.-a: not a node's name"},
+      {"nodes:\n  a: {ssh: a}", "3: nodes.a.address: missing"},
+      {"nodes:\n  a:\n    adress: a:1", "4: nodes.a.adress: unknown key; did you mean 'address'?"},
+      {"nodes: {a: {address: 'a:0'}}", "2: nodes.a.address: 'a:0' is not an address that other nodes can dial"},
+      {"nodes: {a: {address: '0.0.0.0:1'}}", "2: nodes.a.address: '0.0.0.0:1' is not an address"},
+      {"nodes: {a: {address: '[0::]:1'}}", "2: nodes.a.address: '[0::]:1' is not an address"},
+      {"nodes: {a: {ssh: -v}}", "2: nodes.a.ssh: '-v' is not an ssh destination"},
+      {"nodes:\n  a: {address: 'localhost:1'}\n  b: {address: '127.0.0.1:1'}", "4: nodes.b.address: node 'a' has this"},
+      {"nodes: {a: {address: 'localhost:8000'}}", "2: nodes.a.address: the port is taken by listen"},
+      {"nodes: {a: {address: 'localhost:8001'}}", "2: nodes.a.address: the port is taken by admin"},
+      {"nodes: {GPU-a: {address: 'localhost:1'}}\npools: {decode: {nodes: [gpu_a]}}",
+       "3: pools.decode.nodes: 'gpu_a' is not a choice; did you mean 'GPU-a'?"},
+      {"pools: {decode: {nodes: [a]}}", "2: pools.decode.nodes: the file has no node 'a'"},
+      {"pools: {decode: {nodes: []}}", "2: pools.decode.nodes: lists no node"},
+      {"pools: {decode: {nodes: [a, a]}}", "2: pools.decode.nodes: 'a' is listed twice"},
+      {"trusted_network: yes", "2: trusted_network: 'yes' is not a choice; write true or false"},
+  });
+}
+
+TEST_F(Config, CoresAreCountedOnEachNode) {
+  const std::string nodes = "nodes: {a: {address: 'localhost:1'}, b: {address: 'localhost:2'}}\n";
+  EXPECT_TRUE(load_more(nodes + "pools: {decode: {replicas: 4, cpus: 0-1}}"));
+  EXPECT_THAT(load_more(nodes + "pools: {decode: {replicas: 5, cpus: 0-1}}"), FailsWith("lists 2 of the 3 cores"));
+  EXPECT_TRUE(load_more(nodes + "pools: {prefill: {nodes: a, cpus: [0]}, decode: {nodes: b, cpus: [0]}}"));
+  EXPECT_THAT(load_more(nodes + "pools: {prefill: {cpus: [0]}, decode: {nodes: b, cpus: [0]}}"), FailsWith("node 'b'"));
+}
+
+TEST_F(Config, ATenantHasAKeyOrSeveral) {
+  using testing::FieldsAre;
+  EXPECT_THAT(must(load_more("api_keys: {acme: one, beta: [two, 007]}")).api_keys,
+              ElementsAre(FieldsAre("acme", "one"), FieldsAre("beta", "two"), FieldsAre("beta", "007")));
+  expect_mistakes({{"api_keys:", "2: api_keys: expected 'TENANT: KEY' lines"},
+                   {"api_keys:\n  a:\n\n  b: k", "3: api_keys: a tenant's key is missing"},
+                   {"api_keys:\n  a: []", "3: api_keys: a tenant lists no key"},
+                   {"api_keys:\n  a: ${KEY}", "3: api_keys: variables are not expanded"},
+                   {"api_keys:\n  a: k\n  b:\n    - k", "5: api_keys: this key is already on line 3"}});
+}
+
+TEST_F(Config, NoMistakeEchoesAnApiKey) {
+  for (const std::string keys :
+       {"SECRET", "[SECRET]", "{SECRET}", "{a:SECRET}", "{a: [SECRET, SECRET]}", "{a: SECRET b}", "{a: \"SECRET\\n\"}",
+        "{a: {SECRET: b}}", "{a: !SECRET }", "{a: *SECRET}", "{SECRET, SECRET}", "\n  a:\n\t- SECRET:1",
+        "\n  a:\n  - 'SECRET:1", "\n  a:\nSECRET:", "{SECRET/+: a}"}) {
+    const auto config = load_more("api_keys: " + keys);
+    ASSERT_THAT(config, FailsWith(": api_keys: ")) << keys;
+    EXPECT_THAT(config.error().message, testing::Not(testing::HasSubstr("SECRET")));
+  }
 }
 
 TEST_F(Config, CoresAreAListOrRanges) {
@@ -193,7 +304,8 @@ TEST_F(Config, AMisplacedOrMisspeltKeyGetsASuggestion) {
       {"disagregate: never", "2: disagregate: unknown key; did you mean 'disaggregate'? It belongs in routing"},
       {"routing:\n  listen: a:1", "3: routing.listen: unknown key; it belongs in the top level"},
       {"routing.max_queue: 1", "2: routing.max_queue: unknown key; write each part"},
-      {"routing: {x-a: 1}", "2: routing.x-a: unknown key; the keys here are disaggregate, max_queue or max_wait"},
+      {"routing: {x-a: 1}",
+       "2: routing.x-a: unknown key; the keys here are disaggregate, max_queue, max_wait or policy"},
       {"routing: {max_queue:1}", "2: routing.max_queue:1: unknown key; put a space after the colon"},
       {"pools: {decode: {cpus: 0-3,6}}", "2: pools.decode.6: unknown key; inside braces, quote"},
       {"\xc2\xa0listen: a:1", "2: \\xc2\\xa0listen: unknown key; did you mean 'listen'?"},
@@ -243,10 +355,8 @@ TEST_F(Config, KeysThatContradictEachOtherAreRefused) {
 }
 
 TEST_F(Config, FeaturesThatDoNotExistAreRefusedByName) {
-  expect_mistakes({{"nodes: {a: {address: 'a:1'}}", "2: nodes: this version"},
-                   {"pools: {kv_store: {}}", "2: pools.kv_store: this version"},
+  expect_mistakes({{"pools: {kv_store: {}}", "2: pools.kv_store: this version"},
                    {"pools: {draft: {}}", "2: pools.draft: this version"},
-                   {"pools: {router: {nodes: [a]}}", "2: pools.router.nodes: this version"},
                    {"pools: {decode: {gpus: [0]}}", "2: pools.decode.gpus: this version"},
                    {"pools: {decode: {quantize: fp8}}", "2: pools.decode.quantize: this version"},
                    {"pools: {decode: {tensor_parallel: 2}}", "2: pools.decode.tensor_parallel: this version"},
@@ -315,6 +425,11 @@ TEST_F(Config, AnyDamagedFileLoadsOrGivesOneLineThatLocatesTheMistake) {
     if (config) continue;
     ASSERT_THAT(config.error().message, testing::MatchesRegex(".*/cluster.yaml:[1-9][0-9]*: [ -~]+")) << bytes;
   }
+}
+
+TEST(Pools, AMisspeltNameGetsASuggestion) {
+  EXPECT_EQ(must(parse_pool("prefill")), Pool::prefill);
+  EXPECT_THAT(parse_pool("decoder"), FailsWith("did you mean 'decode'?"));
 }
 
 TEST(Addresses, RoundTripOrAreRefused) {
