@@ -21,7 +21,7 @@ std::optional<std::string> sum_from_hub_cache(fs::path path) {
   for (int link = 0; link < max_links; ++link) {
     std::error_code error;
     const fs::path folder = fs::canonical(path.parent_path(), error);
-    const std::string name = path.filename().string();
+    std::string name = path.filename().string();
     const bool in_cache =
         folder.filename() == "blobs" && folder.parent_path().filename().string().starts_with("models--");
     if (in_cache && is_sum(name, SumKind::sha256)) return name;

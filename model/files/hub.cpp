@@ -77,7 +77,7 @@ Result<fs::path> download(HubClient& hub, const HubCache& cache, const HubListin
       cache.mark_absent(listing.commit, name);
     }
   }
-  const fs::path snapshot = cache.snapshot(listing.commit);
+  fs::path snapshot = cache.snapshot(listing.commit);
   if (fetch == Fetch::everything && listing.files.contains(single_weights_file)) {
     TROUPE_TRY(add(single_weights_file));
   } else if (fetch == Fetch::everything) {

@@ -34,7 +34,10 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
 fs::path home_folder() {
   if (const auto home = variable({"HOME"})) return *home;
   // System services run without HOME.
-  const passwd* user = ::getpwuid(::getuid());
+  passwd entry = {};
+  passwd* user = nullptr;
+  std::string strings(16 * KiB, '\0');
+  ::getpwuid_r(::getuid(), &entry, strings.data(), strings.size(), &user);
   return user != nullptr ? user->pw_dir : "/";
 }
 

@@ -17,6 +17,7 @@ ScopedEnvironment::Values exchange_variables(const ScopedEnvironment::Values& va
   for (const auto& [name, value] : values) {
     const char* old = std::getenv(name.c_str());
     before[name] = old != nullptr ? std::optional<std::string>(old) : std::nullopt;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread reads the environment meanwhile
     TROUPE_ASSERT((value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str())) == 0);
   }
   return before;

@@ -96,7 +96,7 @@ CASES = {
 def build(case: Case, changes: dict[str, Any]) -> Any:
     """The case's model in float32. Its weights depend on their shapes alone, and are exact in the case's dtype."""
     config = AutoConfig.for_model(case.family, **(SHAPE | case.settings | changes))
-    model: Any = AutoModelForCausalLM.from_config(config, attn_implementation="eager")  # type: ignore[no-untyped-call]
+    model: Any = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     torch.manual_seed(0)
     for name, weight in model.named_parameters():
         if "norm" in name:
