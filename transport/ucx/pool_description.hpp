@@ -1,0 +1,23 @@
+// What a PoolAddress holds. UCX trusts the bytes that it is given, so they carry a version and a checksum.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/error.hpp"
+#include "transport/block_transport.hpp"
+
+namespace troupe::ucx {
+
+struct PoolDescription {
+  uint64_t incarnation = 0;
+  uint64_t base = 0;  // in the owner's address space
+  uint64_t bytes = 0;
+  std::string worker_address;
+  std::string remote_key;
+};
+
+PoolAddress pack(const PoolDescription& pool);
+Result<PoolDescription> unpack(const PoolAddress& address);
+
+}  // namespace troupe::ucx
