@@ -95,7 +95,11 @@ Value file_size(const Value& value, const Args& args) {
   if (size < base) return format_percent(Str(size == 1 ? "%d Byte" : "%d Bytes", value.from_request()), size);
   const std::string_view prefixes = binary ? "KMGTPEZY" : "kMGTPEZY";
   size_t power = 0;
-  for (size /= base; size >= base && power + 1 < prefixes.size(); size /= base) ++power;
+  size /= base;
+  while (size >= base && power + 1 < prefixes.size()) {
+    size /= base;
+    ++power;
+  }
   return format_percent(Str(std::string("%.1f ") + prefixes[power] + (binary ? "iB" : "B"), value.from_request()),
                         size);
 }
