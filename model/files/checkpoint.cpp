@@ -54,7 +54,8 @@ Status Checkpoint::open_shards() {
   for (const std::string& name : names) TROUPE_TRY(add_file(folder_ / name));
   for (const auto& [tensor_name, shard] : index) {
     if (!shard_of_tensor_.contains(tensor_name)) {
-      return bad_input((folder_ / shard).string(), " lacks ", printable(tensor_name), ", which the index puts there");
+      return bad_input((folder_ / shard).string(), " lacks ", ascii_excerpt(tensor_name),
+                       ", which the index puts there");
     }
   }
   return {};
@@ -65,7 +66,8 @@ Status Checkpoint::add_file(const fs::path& path) {
   for (const auto& [name, stored] : shards_.back().tensors()) {
     const auto [place, added] = shard_of_tensor_.emplace(name, shards_.size() - 1);
     if (!added) {
-      return bad_input(printable(name), " is in both ", shards_[place->second].path().string(), " and ", path.string());
+      return bad_input(ascii_excerpt(name), " is in both ", shards_[place->second].path().string(), " and ",
+                       path.string());
     }
   }
   return {};
@@ -78,7 +80,7 @@ Status Checkpoint::check(const ModelConfig& config) const {
   for (const TensorSpec& spec : tensor_specs(config)) {
     const HostTensor found = TROUPE_TRY(tensor(spec.name));
     if (found.shape != spec.shape) {
-      return bad_input(folder_.string(), ": ", spec.name, " has the shape ", printable(shape_text(found.shape)),
+      return bad_input(folder_.string(), ": ", spec.name, " has the shape ", ascii_excerpt(shape_text(found.shape)),
                        ", but the config implies ", shape_text(spec.shape));
     }
   }

@@ -151,7 +151,7 @@ Result<std::vector<int32_t>> read_layer_windows(JsonObject& json, const Family& 
     if (types[layer] == "full_attention") {
       windows[layer] = 0;
     } else if (types[layer] != "sliding_attention") {
-      return json.refused("layer_types", concat("and Troupe does not know ", printable(types[layer])));
+      return json.refused("layer_types", concat("and Troupe does not know ", ascii_excerpt(types[layer])));
     } else if (window == 0) {
       return json.invalid("layer_types", "all full_attention while no sliding window is in use");
     }

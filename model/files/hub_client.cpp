@@ -136,7 +136,7 @@ Status HubClient::retry(int attempts, const std::function<Status()>& attempt, co
     if (status || status.error().kind != ErrorKind::overloaded) return status;
     failures = progress > before ? 1 : failures + 1;
     if (failures >= attempts) {
-      return unavailable("cannot download from ", settings_.endpoint, ": ", printable(status.error().message));
+      return unavailable("cannot download from ", settings_.endpoint, ": ", ascii_excerpt(status.error().message));
     }
     std::this_thread::sleep_for(settings_.first_retry_delay * (1 << (failures - 1)));
   }

@@ -26,7 +26,7 @@ bool is_list_of(const Json& value, bool (*fits)(const Json&)) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
+std::string ascii_excerpt(std::string_view text) {
   constexpr size_t limit = 160;
   std::string line(text.substr(0, limit));
   std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' ' || letter > '~'; }, '?');
@@ -43,7 +43,7 @@ Result<JsonObject> JsonObject::parse(std::string_view text, std::string source) 
     return JsonObject(std::move(value), std::move(source), "");
   } catch (const Json::exception& exception) {
     const std::string_view what = exception.what();
-    return bad_input(source, " is not valid JSON in UTF-8: ", printable(what.substr(what.find(' ') + 1)));
+    return bad_input(source, " is not valid JSON in UTF-8: ", ascii_excerpt(what.substr(what.find(' ') + 1)));
   }
 }
 
@@ -152,7 +152,7 @@ std::string JsonObject::shown(const std::string& key) const {
   if (std::any_of(value.begin(), value.end(), [](const Json& item) { return item.is_structured(); })) {
     return value.is_array() ? "[...]" : "{...}";
   }
-  return printable(value.dump());
+  return ascii_excerpt(value.dump());
 }
 
 Error JsonObject::invalid(const std::string& key, std::string_view expected) const {
@@ -160,7 +160,7 @@ Error JsonObject::invalid(const std::string& key, std::string_view expected) con
 }
 
 Error JsonObject::refused(const std::string& key, std::string_view reason) const {
-  return unsupported(source_, ": `", printable(key_prefix_ + key), "` is ", shown(key), ", ", reason);
+  return unsupported(source_, ": `", ascii_excerpt(key_prefix_ + key), "` is ", shown(key), ", ", reason);
 }
 
 }  // namespace troupe

@@ -63,6 +63,6 @@ class JsonObject {
 };
 
 // A name from a file or server, made fit for a one-line message.
-std::string printable(std::string_view text);
+std::string ascii_excerpt(std::string_view text);
 
 }  // namespace troupe

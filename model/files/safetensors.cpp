@@ -78,7 +78,7 @@ Result<std::vector<Entry>> read_entries(std::string_view header_text, const std:
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
   uint64_t covered = 0;
   for (const Entry& entry : entries) {
-    if (entry.begin != covered) return bad_input(file, " has a gap or overlap before ", printable(entry.name));
+    if (entry.begin != covered) return bad_input(file, " has a gap or overlap before ", ascii_excerpt(entry.name));
     covered = entry.end;
   }
   return entries;
@@ -112,7 +112,7 @@ Result<HostTensor> SafetensorsFile::host_tensor(const std::string& name) const {
   const StoredTensor& stored = tensors_.at(name);
   const std::optional<DType> dtype = parse_dtype(stored.dtype);
   if (!dtype) {
-    return unsupported(path_.string(), ": ", name, " is ", printable(stored.dtype),
+    return unsupported(path_.string(), ": ", name, " is ", ascii_excerpt(stored.dtype),
                        ", but Troupe reads only BF16, F16 and F32 weights");
   }
   return HostTensor{stored.bytes.data(), *dtype, stored.shape};
