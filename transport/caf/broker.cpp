@@ -42,6 +42,8 @@ void Broker::on_exit() {
   while (!connections_.empty()) drop(connections_.begin()->first, hang_up());
   for (auto& listener : std::exchange(listeners_, {})) retire(std::move(listener));
   basp_broker::on_exit();
+  // The registry holds every live actor that has used the network, and would end them after their scheduler is gone.
+  for (caf::actor_id id = system().latest_actor_id(); id > 0; --id) system().registry().erase(id);
 }
 
 caf::io::network::default_multiplexer& Broker::loop() {
