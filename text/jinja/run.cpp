@@ -20,7 +20,7 @@ void fail_with(std::initializer_list<std::string_view> parts) {
 void Run::admit_input(size_t bytes) {
   constexpr size_t most_steps = 400'000'000;
   constexpr size_t most_bytes = size_t{3} << 30;
-  active->max_steps_ = std::min(most_steps, active->max_steps_ + 100 + bytes / 2);
+  active->max_steps_ = std::min(most_steps, active->max_steps_ + 500 + bytes / 2);
   active->max_bytes_ = std::min(most_bytes, active->max_bytes_ + 2048 + 16 * bytes);
 }
 

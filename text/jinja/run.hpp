@@ -83,7 +83,7 @@ class Run {
   static inline thread_local Run* active = nullptr;
 
   size_t steps_ = 0;
-  size_t max_steps_ = 20'000'000;
+  size_t max_steps_ = 40'000'000;
   size_t bytes_ = 0;
   size_t max_bytes_ = size_t{128} << 20;
   int depth_ = 0;
