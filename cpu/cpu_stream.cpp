@@ -19,6 +19,32 @@ constexpr int32_t block_row_multiple = 24;
 // Less work than this many values is not worth handing to another thread.
 constexpr int32_t task_values = 16384;
 
+// Where a product's weights lie.
+struct Panels {
+  const std::byte* start = nullptr;
+  size_t panel_bytes = 0;
+  int32_t count = 0;
+
+  Bytes panel(int32_t index) const { return index < count ? Bytes{start + index * panel_bytes, panel_bytes} : Bytes{}; }
+};
+
+// Steps run the same products in the same order, so the last step tells which weights to fetch next.
+class ProductOrder {
+ public:
+  void restart() { index_ = 0; }
+
+  // Notes a product, and returns the one that followed it last time, if any.
+  Panels advance(const Panels& current) {
+    if (index_ == products_.size()) return {};
+    products_[index_++] = current;
+    return index_ == products_.size() ? Panels{} : products_[index_];
+  }
+
+ private:
+  std::vector<Panels> products_ = std::vector<Panels>(1024);
+  size_t index_ = 0;
+};
+
 class CpuStream final : public Stream {
  public:
   CpuStream(Machine& machine, const StreamShape& shape)
@@ -36,6 +62,7 @@ class CpuStream final : public Stream {
       TROUPE_ASSERT(sample.row >= 0 && sample.row < std::ssize(batch.tokens) && sample.params);
     }
     batch_ = &batch;
+    order_.restart();
     attention_.begin(batch);
   }
 
@@ -123,12 +150,14 @@ class CpuStream final : public Stream {
   void multiply_panels(Rows rows, const Activations& in, const CpuLinear& linear, Epilogue epilogue, Activations& out) {
     const CpuActivations& from = checked(in, rows, linear.inputs);
     const CpuActivations& to = checked(out, rows, linear.outputs);
+    const Panels weights{reinterpret_cast<const std::byte*>(linear.panel(0)), linear.panel_bytes(), linear.panels()};
+    const Panels following = order_.advance(weights);
     const int32_t total = count(rows);
     if (total == 0) return;
     const int32_t most_rows = std::max(least_block_rows, static_cast<int32_t>(row_block_bytes / from.stride_bytes));
     const int32_t even_rows = divide_up(total, divide_up(total, most_rows));
     const int32_t block_rows = divide_up(even_rows, block_row_multiple) * block_row_multiple;
-    const int32_t panels = linear.panels();
+    const int32_t panels = weights.count;
 
     pool_.run(divide_up(total, block_rows) * panels, [&](Task task) {
       const int32_t row = task.index / panels * block_rows;
@@ -138,7 +167,8 @@ class CpuStream final : public Stream {
                          .pairs = linear.pairs(),
                          .panel = linear.panel(panel),
                          .bias = linear.panel_bias(panel),
-                         .fetch_next = task.has_next && panel + 1 < panels,
+                         .upcoming = task.has_next ? weights.panel((panel + 1) % panels)
+                                                   : following.panel(pool_.first_task(following.count, task.thread)),
                          .epilogue = epilogue,
                          .out = to.view(row, panel * linear.panel_outputs())});
     });
@@ -148,6 +178,7 @@ class CpuStream final : public Stream {
   ThreadPool& pool_;
   StepLimits limits_;
   PagedAttention attention_;
+  ProductOrder order_;
   std::vector<Sampler> samplers_;  // one a thread
   const StepBatch* batch_ = nullptr;
   std::vector<SampledToken> sampled_;

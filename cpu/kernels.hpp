@@ -28,6 +28,12 @@ struct NormView {
   float epsilon = 0;
 };
 
+// Memory to prefetch. It is never read, so it need not exist.
+struct Bytes {
+  const void* start = nullptr;
+  size_t count = 0;
+};
+
 enum class Epilogue : uint8_t { store, add, gate };
 
 // Some rows times one panel of weights.
@@ -37,7 +43,7 @@ struct PanelProduct {
   int32_t pairs = 0;
   const Pair* panel = nullptr;  // [pairs][panel_columns]; if gated, half the columns are gate and then half are up
   const float* bias = nullptr;  // [panel_columns]
-  bool fetch_next = false;      // this thread's next product uses the panel after this one
+  Bytes upcoming;               // the weights that this thread will probably want next
   Epilogue epilogue = Epilogue::store;
   RowView out;  // starts at the panel's first output
 };

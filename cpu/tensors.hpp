@@ -54,6 +54,7 @@ struct CpuLinear final : Linear {
   int32_t pairs() const { return divide_up(inputs, 2); }
   int32_t panel_outputs() const { return gated ? panel_columns / 2 : panel_columns; }
   int32_t panels() const { return divide_up(outputs, panel_outputs()); }
+  size_t panel_bytes() const { return sizeof(Pair) * pairs() * panel_columns; }
   Pair* panel(int32_t index) const { return weights.get() + static_cast<size_t>(index) * pairs() * panel_columns; }
   float* panel_bias(int32_t index) const { return bias.get() + static_cast<size_t>(index) * panel_columns; }
 

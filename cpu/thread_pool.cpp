@@ -88,11 +88,9 @@ void ThreadPool::run_shared(int32_t count, const void* body, Call call) {
   body_ = body;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);
-  const auto boundary = [&](int64_t thread) {
-    return static_cast<int32_t>((count * thread + threads() - 1) / threads());
-  };
   for (int32_t thread = 0; thread < threads(); ++thread) {
-    shares_[thread].unclaimed.store({boundary(thread), boundary(thread + 1)}, std::memory_order_release);
+    shares_[thread].unclaimed.store({first_task(count, thread), first_task(count, thread + 1)},
+                                    std::memory_order_release);
   }
   ++jobs_;
   job_posted_.wake();

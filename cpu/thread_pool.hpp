@@ -33,6 +33,11 @@ class ThreadPool {
 
   int32_t threads() const { return static_cast<int32_t>(shares_.size()); }
 
+  // Where a thread's own run of a job's tasks begins.
+  int32_t first_task(int32_t count, int64_t thread) const {
+    return static_cast<int32_t>((count * thread + threads() - 1) / threads());
+  }
+
   // Returns once body(Task) has run for every index below `count`.
   template <class Body>
   void run(int32_t count, const Body& body) {

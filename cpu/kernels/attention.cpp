@@ -29,6 +29,12 @@ int32_t query_count(const AttentionTile& tile) {
   return tile.tokens * tile.group_heads;
 }
 
+// Where operands are bf16, a query is two of them: its rounded value, and what the rounding took. Scores are large and
+// exp() magnifies their error, so with one term SmolLM2's log-probabilities stray by more than 0.1.
+int32_t query_stride(const AttentionTile& tile) {
+  return query_terms * (tile.partial_floats - partial_header);
+}
+
 const Pair* keys_at(const AttentionTile& tile, int32_t position) {
   return reinterpret_cast<const Pair*>(tile.slices + tile.blocks[position / block_tokens] * tile.block_bytes);
 }
@@ -53,8 +59,8 @@ template <int32_t Rows>
     const Pair* keys = keys_at(pass.tile, pass.segment_start + block);
     Lookahead lookahead(values_at(pass.tile, pass.segment_start + block), pass.fetches ? tile_step_bytes : 0);
     for (int32_t slot = 0; slot < block_tokens; slot += tile_columns) {
-      Tile<Rows> sums(Floats{}, Floats{});
-      sums.add_product(queries, head_dim, keys + slot, block_tokens, head_dim / 2, lookahead);
+      Tile<Rows, query_terms> sums;
+      sums.add_product(queries, query_stride(pass.tile), keys + slot, block_tokens, head_dim / 2, lookahead);
       sums.store_to(scores + block + slot, segment_tokens);
     }
   }
@@ -97,7 +103,7 @@ template <int32_t Rows>
   const AttentionTile& tile = pass.tile;
   const int32_t head_dim = tile.head_dim;
   for (int32_t column = 0; column < head_dim; column += tile_columns) {
-    Tile<Rows> sums(Floats{}, Floats{});
+    Tile<Rows> sums;
     for (int32_t block = pass.range.begin; block < pass.range.end; block += block_tokens) {
       const int32_t position = pass.segment_start + block;
       const Pair* values = values_at(tile, position) + column;
@@ -125,7 +131,7 @@ void compute_partials(const AttentionTile& tile, int32_t segment, const Operand*
   const int32_t start = (tile.first_segment + segment) * segment_tokens;
   const float scale = log2_e / __builtin_sqrtf(static_cast<float>(tile.head_dim));
 
-  for_each_tile(query_count(tile), [&]<int32_t Rows>(int32_t first) {
+  for_each_tile<1>(query_count(tile), [&]<int32_t Rows>(int32_t first) {
     Range range = visible(tile, start, first / tile.group_heads, (first + Rows - 1) / tile.group_heads);
     float* partial = partials + first * tile.partial_floats;
     if (range.begin >= range.end) {
@@ -133,14 +139,17 @@ void compute_partials(const AttentionTile& tile, int32_t segment, const Operand*
       return;
     }
     range.begin -= range.begin % block_tokens;
-    const Pass pass{tile, start, range, first == 0};
-    score<Rows>(pass, queries + first * tile.head_dim, scores);
+
+    for_each_tile<query_terms>(Rows, [&]<int32_t ScoredRows>(int32_t row) {
+      score<ScoredRows>({tile, start, range, first + row == 0}, queries + (first + row) * query_stride(tile),
+                        scores + row * segment_tokens);
+    });
     for (int32_t row = 0; row < Rows; ++row) {
       const int32_t token = (first + row) / tile.group_heads;
       soften(scores + row * segment_tokens, range, visible(tile, start, token, token), scale,
              weights + row * segment_tokens, partial + row * tile.partial_floats);
     }
-    mix<Rows>(pass, weights, partial);
+    mix<Rows>({tile, start, range, first == 0}, weights, partial);
   });
 }
 
@@ -156,12 +165,17 @@ void fetch_first_keys(const AttentionTile& tile) {
 
 const Operand* turn_queries(const AttentionTile& tile, float* scratch) {
   auto* queries = reinterpret_cast<Operand*>(scratch);
-  float turned[max_head_dim];
+  alignas(64) float turned[max_head_dim];
+  store(turned + round_up(tile.head_dim, lanes) - lanes, Floats{});
   for (int32_t token = 0; token < tile.tokens; ++token) {
     for (int32_t head = 0; head < tile.group_heads; ++head) {
       turn_head(row_of<float>(tile.queries, token) + head * tile.head_dim, tile.head_dim, tile.norm,
                 tile.turns + token * tile.head_dim, turned);
-      copy_as_operands(turned, tile.head_dim, queries + (token * tile.group_heads + head) * tile.head_dim);
+      Operand* query = queries + (token * tile.group_heads + head) * query_stride(tile);
+      for (int32_t i = 0; i < tile.head_dim; i += lanes) {
+        const Floats stored = store_operands(query + i, load(turned + i));
+        if (query_terms == 2) store_operands(query + query_stride(tile) / 2 + i, load(turned + i) - stored);
+      }
     }
   }
   return queries;
@@ -190,13 +204,19 @@ void fold(const AttentionTile& tile, const float* partials, float* folded) {
   }
 }
 
-void write_results(const AttentionTile& tile, float* folded) {
+void write_results(const AttentionTile& tile, const float* folded) {
   for (int32_t token = 0; token < tile.tokens; ++token) {
     for (int32_t head = 0; head < tile.group_heads; ++head, folded += tile.partial_floats) {
       const float inverse = 1 / folded[total_slot];
-      float* sums = folded + partial_header;
-      for (int32_t i = 0; i < tile.head_dim; i += lanes) store(sums + i, load(sums + i) * inverse);
-      copy_as_operands(sums, tile.head_dim, row_of<Operand>(tile.out, token) + head * tile.head_dim);
+      const float* sums = folded + partial_header;
+      Operand* out = row_of<Operand>(tile.out, token) + head * tile.head_dim;
+      int32_t i = 0;
+      for (; i + lanes <= tile.head_dim; i += lanes) store_operands(out + i, load(sums + i) * inverse);
+      if (i == tile.head_dim) continue;
+      // A whole vector would overwrite the next head, which may be another thread's.
+      Operand rest[lanes];
+      store_operands(rest, load(sums + i) * inverse);
+      __builtin_memcpy(out + i, rest, (tile.head_dim - i) * sizeof(Operand));
     }
   }
 }

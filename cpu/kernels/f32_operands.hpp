@@ -7,6 +7,7 @@
 namespace troupe::cpu::TROUPE_ISA {
 
 inline constexpr int32_t steps_per_pair = 2;
+inline constexpr int32_t query_terms = 1;
 
 using Operand = float;
 using Factors = Floats;
@@ -25,8 +26,9 @@ inline Floats add_products(Factors a, Factors b, Floats sum) {
   return multiply_add(a, b, sum);
 }
 
-inline void store_operands(Operand* out, Floats values) {
+inline Floats store_operands(Operand* out, Floats values) {
   __builtin_memcpy(out, &values, sizeof values);
+  return values;
 }
 
 inline Floats store_and_add_operands(Operand* out, Floats first, Floats second, Floats sum) {

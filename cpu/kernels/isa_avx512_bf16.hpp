@@ -11,6 +11,7 @@ namespace troupe::cpu::avx512_bf16 {
 inline constexpr int32_t lanes = 16;
 inline constexpr int32_t tile_rows = 8;
 inline constexpr int32_t steps_per_pair = 1;
+inline constexpr int32_t query_terms = 2;
 
 using Floats = float __attribute__((vector_size(64)));
 using Words = uint32_t __attribute__((vector_size(64)));
@@ -35,9 +36,12 @@ inline Floats add_products(Factors a, Factors b, Floats sum) {
   return _mm512_dpbf16_ps(sum, a, b);
 }
 
-inline void store_operands(Operand* out, Floats values) {
+// Returns the values as they were stored.
+inline Floats store_operands(Operand* out, Floats values) {
   const __m256bh rounded = _mm512_cvtneps_pbh(values);
   __builtin_memcpy(out, &rounded, sizeof rounded);
+  using Halves = uint16_t __attribute__((vector_size(32)));
+  return __builtin_bit_cast(Floats, __builtin_convertvector(__builtin_bit_cast(Halves, rounded), Words) << 16U);
 }
 
 // Stores two vectors, and adds them to `sum` as they were stored.

@@ -83,16 +83,4 @@ inline Floats power_of_two(Floats x) {
   return x > -100.0F ? __builtin_bit_cast(Floats, scaled) : Floats{};
 }
 
-// `count` need not be a multiple of the lanes.
-inline void copy_as_operands(const float* values, int32_t count, Operand* out) {
-  int32_t i = 0;
-  for (; i + lanes <= count; i += lanes) store_operands(out + i, load(values + i));
-  if (i == count) return;
-  Floats rest{};
-  __builtin_memcpy(&rest, values + i, (count - i) * sizeof(float));
-  Operand operands[lanes];
-  store_operands(operands, rest);
-  __builtin_memcpy(out + i, operands, (count - i) * sizeof(Operand));
-}
-
 }  // namespace troupe::cpu::TROUPE_ISA

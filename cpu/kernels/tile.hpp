@@ -25,17 +25,21 @@ struct Lookahead {
   }
 };
 
-template <int32_t Rows>
+// With two terms, a row of operands is the sum of its two halves, each of which has sums of its own.
+template <int32_t Rows, int32_t Terms = 1>
 struct Tile {
-  Floats left[Rows];
-  Floats right[Rows];
+  static constexpr int32_t height = Rows * Terms;
 
-  [[gnu::always_inline]] Tile(Floats left_start, Floats right_start) {
+  Floats sums[height][2];
+
+  [[gnu::always_inline]] Tile() {
 #pragma GCC unroll 8
-    for (int32_t row = 0; row < Rows; ++row) {
-      left[row] = left_start;
-      right[row] = right_start;
-    }
+    for (auto& row : sums) row[0] = row[1] = Floats{};
+  }
+
+  // The sums of a row's first or second vector of columns.
+  [[gnu::always_inline]] Floats result(int32_t row, int32_t half) const {
+    return Terms == 1 ? sums[row][half] : sums[row * Terms][half] + sums[row * Terms + Terms - 1][half];
   }
 
   // Adds the product of operands[row][2 * pairs] and columns[pairs][tile_columns].
@@ -48,10 +52,10 @@ struct Tile {
         const Factors left_factors = load_factors(columns, step);
         const Factors right_factors = load_factors(columns + lanes, step);
 #pragma GCC unroll 8
-        for (int32_t row = 0; row < Rows; ++row) {
-          const Factors factor = broadcast_factor(operands + row * operand_stride, step);
-          left[row] = add_products(left_factors, factor, left[row]);
-          right[row] = add_products(right_factors, factor, right[row]);
+        for (int32_t row = 0; row < height; ++row) {
+          const Factors factor = broadcast_factor(operands + row * (operand_stride / Terms), step);
+          sums[row][0] = add_products(left_factors, factor, sums[row][0]);
+          sums[row][1] = add_products(right_factors, factor, sums[row][1]);
         }
       }
     }
@@ -60,32 +64,33 @@ struct Tile {
   [[gnu::always_inline]] void store_to(float* out, size_t stride) const {
 #pragma GCC unroll 8
     for (int32_t row = 0; row < Rows; ++row) {
-      store(out + row * stride, left[row]);
-      store(out + row * stride + lanes, right[row]);
+      store(out + row * stride, result(row, 0));
+      store(out + row * stride + lanes, result(row, 1));
     }
   }
 };
 
-inline int32_t tiles_for(int32_t rows) {
-  return (rows + tile_rows - 1) / tile_rows;
+template <int32_t Terms>
+int32_t tiles_for(int32_t rows) {
+  return (rows * Terms + tile_rows - 1) / tile_rows;
 }
 
-template <int32_t Rows = tile_rows, class Visit>
-void visit_tile(int32_t height, int32_t first_row, Visit& visit) {
-  if (height == Rows) {
+template <int32_t Rows, class Visit>
+void visit_tile(int32_t rows, int32_t first_row, Visit& visit) {
+  if (rows == Rows) {
     visit.template operator()<Rows>(first_row);
   } else if constexpr (Rows > 1) {
-    visit_tile<Rows - 1>(height, first_row, visit);
+    visit_tile<Rows - 1>(rows, first_row, visit);
   }
 }
 
-// Calls visit<height>(first_row) for tiles of nearly equal height, because a low tile waits on its own sums.
-template <class Visit>
+// Calls visit<Rows>(first_row) for tiles of nearly equal height, because a low tile waits on its own sums.
+template <int32_t Terms, class Visit>
 void for_each_tile(int32_t rows, Visit visit) {
-  for (int32_t row = 0, tiles = tiles_for(rows); tiles > 0; --tiles) {
-    const int32_t height = (rows - row + tiles - 1) / tiles;
-    visit_tile(height, row, visit);
-    row += height;
+  for (int32_t row = 0, tiles = tiles_for<Terms>(rows); tiles > 0; --tiles) {
+    const int32_t count = (rows - row + tiles - 1) / tiles;
+    visit_tile<tile_rows / Terms>(count, row, visit);
+    row += count;
   }
 }
 
