@@ -32,7 +32,7 @@ void block_sigpipe_in_this_thread() {
 
 caf::behavior Broker::make_behavior() {
   block_sigpipe_in_this_thread();
-  delayed_anon_send(this, tick_interval, caf::tick_atom_v);
+  schedule_tick();
   const caf::message_handler inherited(basp_broker::make_behavior().as_behavior_impl());
   return inherited.or_else([this](caf::tick_atom) { tick(); });
 }
@@ -180,7 +180,7 @@ void Broker::tick() {
   for (const auto& listener : listeners_) listener->resume();
   for (auto next = connections_.begin(); next != connections_.end();) {
     const auto& [handle, connection] = *next++;
-    if (connection.link->count_silent_tick() * tick_interval <= max_silence) continue;
+    if (connection.link->count_silent_tick() * tick_interval < max_silence) continue;
     const char* missing = connection.link->established() ? "no heartbeat" : "no handshake";
     drop(handle, unavailable(missing, " within ", max_silence.count(), " s"));
   }
@@ -188,7 +188,14 @@ void Broker::tick() {
     auto& [id, dial] = *next++;
     if (++dial.ticks * tick_interval > max_dial_time) finish_dial(id, unavailable("no answer in time"));
   }
-  delayed_anon_send(this, tick_interval, caf::tick_atom_v);
+  schedule_tick();
+}
+
+// A late tick does not delay the later ones, and missed ticks are not made up.
+void Broker::schedule_tick() {
+  const Time now = Clock::now();
+  next_tick_ = next_tick_ + tick_interval > now ? next_tick_ + tick_interval : now + tick_interval;
+  delayed_anon_send(this, next_tick_ - now, caf::tick_atom_v);
 }
 
 // Anyone who can reach the port can cause these, so they must not fill the log.

@@ -65,6 +65,7 @@ class Broker : public caf::io::basp_broker {
   void retire(std::shared_ptr<caf::io::network::event_handler> handler);
   void finish_dial(DialId id, Result<caf::actor> result);
   void tick();
+  void schedule_tick();
   void warn(const std::string& line);
 
   std::optional<TlsContext> tls_;
@@ -73,6 +74,7 @@ class Broker : public caf::io::basp_broker {
   std::map<DialId, Dial> dials_;
   int64_t last_handle_ = 0;
   Handle receiving_;
+  Time next_tick_;
   Time quiet_until_;
   uint64_t unlogged_warnings_ = 0;
 };
