@@ -41,7 +41,10 @@ class ProductOrder {
   }
 
  private:
-  std::vector<Panels> products_ = std::vector<Panels>(1024);
+  // Products past this many just go without the hint.
+  static constexpr size_t most_products = 1024;
+
+  std::vector<Panels> products_ = std::vector<Panels>(most_products);
   size_t index_ = 0;
 };
 

@@ -82,7 +82,8 @@ struct AttentionTile {
   const BlockId* blocks = nullptr;
   const std::byte* slices = nullptr;  // this layer's and head's slice of block 0
   size_t block_bytes = 0;
-  RowView out;  // operands, laid out like `queries`
+  RowView out;                          // operands, laid out like `queries`
+  const AttentionTile* next = nullptr;  // the tile that its thread will probably take next
 };
 
 // The sampler's arrays are padded to a multiple of this many scores, with minus infinity.

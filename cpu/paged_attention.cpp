@@ -155,6 +155,7 @@ void PagedAttention::run(Rows rows, const CpuActivations& qkv, const AttentionLa
     }
   }
   const auto tiles = static_cast<int32_t>(tiles_.size());
+  for (int32_t i = 1; i < tiles; ++i) tiles_[i - 1].next = &tiles_[i];
   if (!cut_into_segments()) {
     threads.run(tiles, [&](Task task) { kernels.attend(tiles_[task.index], scratch(task)); });
     return;

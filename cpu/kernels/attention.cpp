@@ -43,6 +43,23 @@ const Pair* values_at(const AttentionTile& tile, int32_t position) {
   return keys_at(tile, position) + block_pairs * tile.head_dim;
 }
 
+// The whole blocks that a tile reads, in absolute positions.
+Range block_range(const AttentionTile& tile) {
+  const int32_t begin = visible(tile, 0, 0, 0).begin;
+  return {begin - begin % block_tokens, round_up(tile.first_position + tile.tokens, block_tokens)};
+}
+
+// The keys that this thread will read up to a segment after those at `position`, in this tile or the next, if any.
+const Pair* upcoming_keys(const AttentionTile& tile, int32_t position) {
+  const Range own = block_range(tile);
+  position += lesser(segment_tokens, own.end - own.begin);
+  if (position < own.end) return keys_at(tile, position);
+  if (tile.next == nullptr) return nullptr;
+  const Range next = block_range(*tile.next);
+  position += next.begin - own.end;
+  return position < next.end ? keys_at(*tile.next, position) : nullptr;
+}
+
 // Some queries against the blocks of one segment.
 struct Pass {
   const AttentionTile& tile;
@@ -97,7 +114,7 @@ void pad_columns(const Pair* values, int32_t head_dim, int32_t columns, Pair* pa
   }
 }
 
-// While it reads a block's values it fetches the keys one segment on.
+// While it reads a block's values it fetches upcoming keys.
 template <int32_t Rows>
 [[gnu::noinline]] void mix(const Pass& pass, const Operand* weights, float* partials) {
   const AttentionTile& tile = pass.tile;
@@ -108,8 +125,8 @@ template <int32_t Rows>
       const int32_t position = pass.segment_start + block;
       const Pair* values = values_at(tile, position) + column;
       Lookahead lookahead(values, 0);
-      if (pass.fetches && position + segment_tokens < tile.first_position + tile.tokens) {
-        lookahead = {keys_at(tile, position + segment_tokens) + column * block_pairs, tile_step_bytes};
+      if (const Pair* keys = pass.fetches ? upcoming_keys(tile, position) : nullptr) {
+        lookahead = {keys + column * block_pairs, tile_step_bytes};
       }
       int32_t stride = head_dim;
       Pair padded[block_pairs * tile_columns];
@@ -151,16 +168,6 @@ void compute_partials(const AttentionTile& tile, int32_t segment, const Operand*
     }
     mix<Rows>({tile, start, range, first == 0}, weights, partial);
   });
-}
-
-// No earlier pass has fetched the keys of a tile's first segment.
-void fetch_first_keys(const AttentionTile& tile) {
-  const int32_t start = tile.first_segment * segment_tokens;
-  const Range range = visible(tile, start, 0, tile.tokens - 1);
-  for (int32_t position = range.begin; position < range.end; position += block_tokens) {
-    Lookahead lookahead(keys_at(tile, start + position), tile_step_bytes);
-    for (int32_t pair = 0; pair < block_pairs * tile.head_dim; pair += tile_columns) lookahead.advance();
-  }
 }
 
 const Operand* turn_queries(const AttentionTile& tile, float* scratch) {
@@ -224,7 +231,6 @@ void write_results(const AttentionTile& tile, const float* folded) {
 }  // namespace
 
 void attend(const AttentionTile& tile, float* scratch) {
-  fetch_first_keys(tile);
   const Operand* queries = turn_queries(tile, scratch);
   float* partials = scratch + query_count(tile) * tile.partial_floats;
   float* folded = partials + query_count(tile) * tile.partial_floats;
@@ -237,7 +243,6 @@ void attend(const AttentionTile& tile, float* scratch) {
 }
 
 void attend_segment(const AttentionTile& tile, int32_t segment, float* partials, float* scratch) {
-  if (segment == 0) fetch_first_keys(tile);
   compute_partials(tile, segment, turn_queries(tile, scratch),
                    partials + segment * query_count(tile) * tile.partial_floats);
 }

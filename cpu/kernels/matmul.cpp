@@ -5,8 +5,6 @@ namespace troupe::cpu::TROUPE_ISA {
 namespace {
 
 // Far enough to cover the latency of memory.
-constexpr int32_t streaming_distance_pairs = 4096 / sizeof(Pair);
-
 constexpr size_t head_start_bytes = 4096;
 
 Floats silu(Floats x) {
@@ -50,7 +48,7 @@ template <int32_t Rows>
 // next.
 Lookahead plan_lookahead(const PanelProduct& product) {
   const int32_t tiles = tiles_for<1>(product.rows);
-  if (tiles == 1) return {product.panel + streaming_distance_pairs, tile_step_bytes};
+  if (tiles == 1) return {product.panel + head_start_bytes / sizeof(Pair), tile_step_bytes};
   if (product.upcoming.count == 0) return {product.panel, 0};
   const size_t steps = static_cast<size_t>(tiles) * product.pairs;
   return {product.upcoming.start,

@@ -46,7 +46,7 @@ inline void store(float* to, Floats values) {
 
 // Combines the lanes as a balanced tree.
 template <class Combine>
-float reduce(Floats values, Combine combine) {
+[[gnu::always_inline]] inline float reduce(Floats values, Combine combine) {
   using Four = float __attribute__((vector_size(16)));
   Four parts[lanes / 4];
   __builtin_memcpy(parts, &values, sizeof values);

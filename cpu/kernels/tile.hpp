@@ -19,7 +19,7 @@ struct Lookahead {
 
   [[gnu::always_inline]] void advance() {
     for (uintptr_t line = 0; line < tile_step_bytes; line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line));
     }
     address += step_bytes;
   }
