@@ -21,7 +21,7 @@ Sample sample(const std::string& name) {
   });
 }
 
-std::vector<char> serialise(Sample packet) {
+std::vector<char> serialise(const Sample& packet) {
   std::vector<char> wire;
   caf::binary_serializer sink(nullptr, wire);
   EXPECT_FALSE(sink(packet));
