@@ -55,6 +55,8 @@ struct ApiKey {
   std::string key;
 };
 
+inline constexpr int32_t max_replicas = 1024;
+
 struct PoolConfig {
   int32_t replicas = 0;
   std::vector<std::string> nodes;             // where replicas may run; never empty

@@ -15,7 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int32_t max_replicas = 1024;
 constexpr int32_t max_threads = 1024;
 const std::string loopback = "127.0.0.1";
 

@@ -1,1 +1,2 @@
+add_subdirectory(cli/admin)
 add_subdirectory(bench)

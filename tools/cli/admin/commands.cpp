@@ -1,0 +1,203 @@
+#include "tools/cli/admin/commands.hpp"
+
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <iostream>
+
+#include "api/admin_api.hpp"
+#include "base/units.hpp"
+#include "cluster/settings.hpp"
+#include "tools/cli/admin/operations.hpp"
+
+namespace troupe {
+namespace {
+
+using cli::Invocation;
+
+// Numbers stay text until the command runs, so that a slip gets Troupe's own message.
+struct Arguments {
+  std::string file;
+  bool json = false;
+  std::string timeout;
+  std::string id;
+  std::vector<std::string> ids;
+  std::string pool;
+  std::string count = concat(default_log_lines);
+  std::string applied_file;
+  std::string applied_text;
+  bool follow = false;
+  bool once = false;
+  bool dry_run = false;
+};
+
+using Operation = std::function<Status(const Invocation&, const Arguments&)>;
+
+struct Group {
+  const char* title;
+  const char* default_timeout;
+};
+constexpr Group reports = {"Look at a running cluster", "5s"};
+constexpr Group changes = {"Change a running cluster", "10m"};
+
+Result<Duration> parse_timeout(const std::string& text) {
+  const bool bare = text.find_first_not_of("0123456789.") == std::string::npos;
+  auto timeout = parse_duration(bare ? text + "s" : text);
+  if (!timeout) return timeout.error().within("--timeout");
+  if (*timeout == Duration::zero()) return bad_input("--timeout: cannot be zero");
+  return timeout;
+}
+
+Result<ClusterConfig> find_cluster(Arguments& arguments) {
+  if (!arguments.applied_file.empty()) {
+    // Read once, as it may be a pipe.
+    arguments.applied_text = TROUPE_TRY(read_config_text(arguments.applied_file));
+    auto applied = parse_cluster_config(arguments.applied_text, arguments.applied_file);
+    if (!applied || arguments.file.empty()) return applied;
+  }
+  auto config = load_cluster_config(arguments.file.empty() ? "cluster.yaml" : arguments.file);
+  if (!config && config.error().kind == ErrorKind::not_found && arguments.file.empty()) {
+    return not_found("there is no cluster.yaml in this folder; name the cluster's file with -f FILE");
+  }
+  return config;
+}
+
+Status run(const Operation& operation, Arguments arguments, const Group& group) {
+  const Duration timeout =
+      TROUPE_TRY(parse_timeout(arguments.timeout.empty() ? group.default_timeout : arguments.timeout));
+  const ClusterConfig config = TROUPE_TRY(find_cluster(arguments));
+  return operation({config, arguments.json, timeout, std::cout, std::cerr}, arguments);
+}
+
+class Registrar {
+ public:
+  Registrar(CLI::App& app, std::function<Status()>& action) : app_(app), action_(action) { add_file_option(app); }
+
+  Arguments& arguments() const { return *arguments_; }
+
+  CLI::App& add(const Group& group, const char* name, const char* purpose, const std::string& help,
+                const Operation& operation) const {
+    CLI::App& command = *app_.add_subcommand(name, purpose)->group(group.title)->footer(help);
+    add_file_option(command);
+    command.add_flag("--json", arguments_->json, "Print JSON");
+    command
+        .add_option("--timeout", arguments_->timeout, concat("How long to wait (default: ", group.default_timeout, ')'))
+        ->type_name("TIME");
+    command.callback([&action = action_, arguments = arguments_, group, operation] {
+      action = [=] { return run(operation, *arguments, group); };
+    });
+    return command;
+  }
+
+ private:
+  void add_file_option(CLI::App& command) const {
+    command.add_option("-f,--file", arguments_->file, "The running cluster's file (default: ./cluster.yaml)")
+        ->type_name("FILE");
+  }
+
+  CLI::App& app_;
+  std::function<Status()>& action_;
+  std::shared_ptr<Arguments> arguments_ = std::make_shared<Arguments>();
+};
+
+void require(CLI::App& command, const char* name, std::string& value, const char* meaning) {
+  const auto not_empty = [](const std::string& text) { return std::string(text.empty() ? "cannot be empty" : ""); };
+  command.add_option(name, value, meaning)->required()->check(not_empty)->type_name("");
+}
+
+constexpr const char* actor_meaning = "An id from `troupe actors`";
+
+void add_reports(const Registrar& commands) {
+  Arguments& given = commands.arguments();
+  commands.add(reports, "status", "Show health, nodes, pools, load and tenants",
+               "Example:\n  troupe status -f prod.yaml",
+               [](const Invocation& call, const Arguments&) { return cli::show_status(call); });
+  commands.add(reports, "actors", "List every process, with its node, pid and state",
+               "Example:\n  troupe actors --json | jq -r '.[].id'",
+               [](const Invocation& call, const Arguments&) { return cli::show_actors(call); });
+
+  CLI::App& inspect =
+      commands.add(reports, "inspect", "Show one actor's load, requests, blocks and peers",
+                   "Examples:\n  troupe inspect decode-0\n  troupe inspect router-0   # lists recent request ids",
+                   [](const Invocation& call, const Arguments& with) { return cli::show_actor(call, with.id); });
+  require(inspect, "ID", given.id, actor_meaning);
+
+  CLI::App& trace =
+      commands.add(reports, "trace", "Show where a live or recent request ran and what it reused",
+                   "Example:\n  troupe trace \"$id\" --json | jq .cached_tokens",
+                   [](const Invocation& call, const Arguments& with) { return cli::show_trace(call, with.id); });
+  require(trace, "REQUEST_ID", given.id, "The reply's x-request-id header");
+
+  CLI::App& logs = commands.add(reports, "logs", "Print actors' logs, merged by time",
+                                "Examples:\n  troupe logs --follow\n  troupe logs decode-0 router-0 -n 200",
+                                [](const Invocation& call, const Arguments& with) -> Status {
+                                  const auto lines = parse_count(with.count, 0, max_log_lines);
+                                  if (!lines) return lines.error().within("-n");
+                                  return cli::show_logs(call, with.ids, *lines, with.follow);
+                                });
+  logs.add_option("ID", given.ids, "Ids from `troupe actors` (default: all)")->type_name("");
+  logs.add_option("-n,--lines", given.count, concat("The last N lines (default: ", default_log_lines, ')'))
+      ->type_name("N");
+  logs.add_flag("--follow", given.follow, "Go on printing new lines, until Ctrl-C");
+
+  CLI::App& top = commands.add(reports, "top", "Watch load and token rates live; q quits",
+                               "Example:\n  troupe top --once", [](const Invocation& call, const Arguments& with) {
+                                 return cli::show_top(call, !with.once && isatty(STDOUT_FILENO) == 1);
+                               });
+  top.add_flag("--once", given.once, "Print one plain frame, as when the output is not a terminal");
+}
+
+void add_changes(const Registrar& commands) {
+  Arguments& given = commands.arguments();
+  CLI::App& scale = commands.add(changes, "scale", "Resize a pool",
+                                 "The size holds until the next `up` or `apply`.\n\nExample:\n  troupe scale decode 3",
+                                 [](const Invocation& call, const Arguments& with) -> Status {
+                                   const auto replicas = parse_count(with.count, 0, max_replicas);
+                                   if (!replicas) return replicas.error().within("N");
+                                   return cli::scale(call, with.pool, *replicas);
+                                 });
+  require(scale, "POOL", given.pool, "router, prefill or decode");
+  require(scale, "N", given.count, "The number of replicas");
+
+  CLI::App& drain =
+      commands.add(changes, "drain", "Empty one actor and leave it idle",
+                   "It stays in the state draining until `resume`.\n\nExample:\n  troupe drain decode-1",
+                   [](const Invocation& call, const Arguments& with) { return cli::drain(call, with.id); });
+  require(drain, "ID", given.id, actor_meaning);
+
+  CLI::App& resume =
+      commands.add(changes, "resume", "Put a drained actor back to work", "Example:\n  troupe resume decode-1",
+                   [](const Invocation& call, const Arguments& with) { return cli::resume(call, with.id); });
+  require(resume, "ID", given.id, actor_meaning);
+
+  CLI::App& move = commands.add(
+      changes, "move", "Flip a worker's role, keeping its weights and cache",
+      "Example:\n  troupe move decode-1 prefill",
+      [](const Invocation& call, const Arguments& with) { return cli::move_to_pool(call, with.id, with.pool); });
+  require(move, "ID", given.id, actor_meaning);
+  require(move, "POOL", given.pool, "prefill or decode");
+
+  CLI::App& apply = commands.add(changes, "apply", "Show how a file differs from the cluster, and converge on it",
+                                 "The cluster is found through FILE, unless -f is given.\n\n"
+                                 "Examples:\n  troupe apply cluster.yaml --dry-run\n  troupe apply cluster.yaml",
+                                 [](const Invocation& call, const Arguments& with) {
+                                   return cli::apply_file(call, with.applied_file, with.applied_text, with.dry_run);
+                                 });
+  require(apply, "FILE", given.applied_file, "The cluster as it should be");
+  apply.add_flag("--dry-run", given.dry_run, "Show the difference and change nothing");
+
+  commands.add(changes, "down", "Drain and stop the cluster", "Example:\n  troupe down && troupe up cluster.yaml",
+               [](const Invocation& call, const Arguments&) { return cli::shut_down(call); });
+}
+
+}  // namespace
+
+void add_admin_commands(CLI::App& app, std::function<Status()>& action) {
+  const Registrar commands(app, action);
+  add_reports(commands);
+  add_changes(commands);
+}
+
+}  // namespace troupe
