@@ -4,6 +4,8 @@
 
 #include TROUPE_ISA_HEADER
 
+#ifdef TROUPE_F32_OPERANDS
+
 namespace troupe::cpu::TROUPE_ISA {
 
 inline constexpr int32_t steps_per_pair = 2;
@@ -38,3 +40,4 @@ inline Floats store_and_add_operands(Operand* out, Floats first, Floats second, 
 }
 
 }  // namespace troupe::cpu::TROUPE_ISA
+#endif

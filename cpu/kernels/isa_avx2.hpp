@@ -4,6 +4,8 @@
 
 #include "cpu/kernels.hpp"
 
+#define TROUPE_F32_OPERANDS
+
 namespace troupe::cpu::avx2 {
 
 inline constexpr int32_t lanes = 8;
@@ -21,5 +23,3 @@ inline bool any_reaches(Floats values, float floor) {
 }
 
 }  // namespace troupe::cpu::avx2
-
-#include "cpu/kernels/f32_operands.hpp"

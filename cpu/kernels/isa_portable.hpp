@@ -4,6 +4,8 @@
 
 #include "cpu/kernels.hpp"
 
+#define TROUPE_F32_OPERANDS
+
 namespace troupe::cpu::portable {
 
 inline constexpr int32_t lanes = 4;
@@ -22,5 +24,3 @@ inline bool any_reaches(Floats values, float floor) {
 }
 
 }  // namespace troupe::cpu::portable
-
-#include "cpu/kernels/f32_operands.hpp"

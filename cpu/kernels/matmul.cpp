@@ -48,7 +48,7 @@ template <int32_t Rows>
 // next.
 Lookahead plan_lookahead(const PanelProduct& product) {
   const int32_t tiles = tiles_for<1>(product.rows);
-  if (tiles == 1) return {product.panel + head_start_bytes / sizeof(Pair), tile_step_bytes};
+  if (tiles == 1) return {reinterpret_cast<const std::byte*>(product.panel) + head_start_bytes, tile_step_bytes};
   if (product.upcoming.count == 0) return {product.panel, 0};
   const size_t steps = static_cast<size_t>(tiles) * product.pairs;
   return {product.upcoming.start,

@@ -4,6 +4,7 @@
 // only inside that set's namespace. That rules out the standard library, std::min included.
 
 #include TROUPE_ISA_HEADER
+#include "cpu/kernels/f32_operands.hpp"
 
 namespace troupe::cpu::TROUPE_ISA {
 
