@@ -22,11 +22,12 @@ constexpr size_t max_name_bytes = 256;
 constexpr size_t max_body_bytes = 8 * MiB;
 
 bool carries_token(const HttpRequest& request, const std::string& token) {
-  constexpr std::string_view scheme = "Bearer ";
+  const std::string scheme = "Bearer ";
   const std::string_view header = request.header("authorization");
   if (header.size() != scheme.size() + token.size()) return false;
   // In constant time, but for the token's length, which is no secret.
-  volatile int difference = strncasecmp(header.data(), scheme.data(), scheme.size());
+  volatile int difference =
+      strncasecmp(std::string(header.substr(0, scheme.size())).c_str(), scheme.c_str(), scheme.size());
   for (size_t i = 0; i < token.size(); ++i) difference = difference | (header[scheme.size() + i] ^ token[i]);
   return difference == 0;
 }

@@ -78,6 +78,7 @@ Status settle_nodes(const Settings& settings, ClusterConfig& config) {
   const bool listed = !config.nodes.empty();
   if (!listed) config.nodes.push_back({"local", {"127.0.0.1", 0}});
   std::vector<std::string_view> names;
+  names.reserve(config.nodes.size());
   for (const NodeConfig& node : config.nodes) names.emplace_back(node.name);
 
   for (auto& [pool, pool_config] : config.pools) {
