@@ -133,10 +133,8 @@ TEST(UcxProcess, AFailedAllocationIsOneError) {
 TEST(UcxProcess, StartsWithoutAWordOnEitherTransport) {
   const CapturedLog log;
   must(make_ucx_transport({MiB}));
-  for (const char* only : {"tcp", "sysv"}) {
-    const ScopedVariable transports("UCX_TLS", only);
-    must(make_ucx_transport({MiB}));
-  }
+  const ScopedVariable tcp_only("UCX_TLS", "tcp");
+  must(make_ucx_transport({MiB}));
   EXPECT_EQ(log.text(), "");
 }
 

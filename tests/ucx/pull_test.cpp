@@ -143,16 +143,24 @@ TEST_P(Pulls, J2SurviveAPeerThatIsKilledAndRestarted) {
   EXPECT_EQ(transport->links().size(), 1U);
 }
 
-TEST_P(Pulls, J2NeverReachANewPeerOnTheOldPort) {
-  const PoolAddress old_address = peer->address();
-  for (const std::string& listener : listening_addresses(peer->pid())) {
-    const int port = std::stoi(listener.substr(listener.find(':') + 1), nullptr, 16);
-    // UCX takes a range in order, and the serving worker starts first.
-    const ScopedVariable ports("UCX_TCP_PORT_RANGE", concat(port, "-", std::min(port + 50, 65535)));
-    peer.emplace();
-    EXPECT_FALSE(start_pull(*transport, old_address, {whole_pattern}, 300ms).get());
-    expect_pulls_work();
+// As when a restarted peer is given the port of the one before.
+TEST_P(Pulls, J2NeverReadFromAnotherIncarnation) {
+  ucx::PoolDescription stale = must(ucx::unpack(peer->address()));
+  ++stale.incarnation;
+  stale.base = 4096;
+  EXPECT_THAT(start_pull(*transport, ucx::pack(stale), {whole_pattern}).get(), FailsWith("rejected"));
+  expect_pulls_work();
+}
+
+TEST_P(Pulls, LeaveTheOwnerUnharmedWhenItWakesToAPullerThatHasGone) {
+  for (int round = 0; round < 10; ++round) {
+    must(pull({{0, pattern_bytes, 8}}).get());
+    peer->stop();
+    EXPECT_THAT(pull(std::vector(1000, whole_pattern), 10ms).get(), FailsWith("timed out"));
+    peer->resume();
   }
+  expect_pulls_work();
+  EXPECT_EQ(peer->quit(), 0);
 }
 
 TEST_P(Pulls, LeaveTheOwnerUnharmedWhenThePullerIsKilled) {
@@ -163,6 +171,16 @@ TEST_P(Pulls, LeaveTheOwnerUnharmedWhenThePullerIsKilled) {
     peer.emplace();
   }
   expect_pulls_work();
+}
+
+TEST_P(Pulls, LeaveTheOwnerUnharmedWhenThePullerGoesWhileConnecting) {
+  for (Duration timeout = 0us; timeout < 10ms; timeout = timeout * 11 / 10 + 10us) {
+    const auto puller = must(make_ucx_transport({.pool_bytes = test_pool_bytes}));
+    EXPECT_THAT(start_pull(*puller, peer->address(), std::vector(1000, whole_pattern), timeout).get(),
+                FailsWith("timed out"));
+  }
+  expect_pulls_work();
+  EXPECT_EQ(peer->quit(), 0);
 }
 
 TEST_P(Pulls, J1TimeOutOnAPeerThatStoppedBeforeAnswering) {

@@ -1,5 +1,6 @@
 #include "transport/ucx/connection.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <utility>
@@ -7,8 +8,11 @@
 namespace troupe::ucx {
 namespace {
 
+// Over shared memory a get is a memcpy on the progress thread.
+constexpr uint64_t largest_direct_read = 2 * MiB;
+
 // UCX 1.13 tells this only in print: "lane[1]:  2:rc_mlx5/mlx5_0:1.0 ..." for each lane, and "get[1]: ..." for the
-// one that reads memory. Where none does, gets are messages on the first lane.
+// one that reads memory. Where none does, reads are messages on the lane after the listener's.
 std::string transport_name(ucp_ep_h endpoint) {
   std::array<char, 8192> buffer{};
   if (FILE* stream = fmemopen(buffer.data(), buffer.size() - 1, "w")) {
@@ -21,7 +25,7 @@ std::string transport_name(ucp_ep_h endpoint) {
     if (at != std::string_view::npos) info.remove_prefix(at + text.size());
     return at != std::string_view::npos;
   };
-  const char lane = skip_past("get[") ? info[0] : '0';
+  const char lane = skip_past("get[") ? info[0] : '1';
   info = buffer.data();
   if (!skip_past(concat("lane[", lane, "]:")) || !skip_past(":")) return "unknown";
   return std::string(info.substr(0, info.find('/')));
@@ -29,56 +33,76 @@ std::string transport_name(ucp_ep_h endpoint) {
 
 }  // namespace
 
-Connection::Connection(ucp_worker_h worker, const PoolDescription& source) : source_(source) {
+Connection::Connection(LocalPool& local, const PoolDescription& source)
+    : messages_(local.message_reads()), source_(source) {
   const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<Connection*>(self)->note(status); };
-  const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                               .address = reinterpret_cast<const ucp_address_t*>(source.worker_address.data()),
-                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                               .err_handler = {on_error, this}};
+  const ucp_ep_params_t params{
+      .field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                    UCP_EP_PARAM_FIELD_ERR_HANDLER,
+      .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+      .err_handler = {on_error, this},
+      .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+      .sockaddr = {reinterpret_cast<const sockaddr*>(&source.listener), sizeof source.listener}};
   ucp_ep_h endpoint = nullptr;
-  if (const auto status = ucp_ep_create(worker, &params, &endpoint); status != UCS_OK) {
+  if (const auto status = ucp_ep_create(local.worker(), &params, &endpoint); status != UCS_OK) {
     failure_ = unavailable("cannot connect to the peer: ", ucs_status_string(status));
     return;
   }
   endpoint_ = endpoint;
-  const ucp_request_param_t greeting{};
-  track(ucp_tag_send_sync_nbx(endpoint_, nullptr, 0, source.incarnation, &greeting));
+  tickets_.push_back(messages_.ask(endpoint_, source.incarnation, 0, {}));  // the greeting
 }
 
 Connection::~Connection() {
-  TROUPE_ASSERT(closed() && requests_.empty());
+  TROUPE_ASSERT(closed() && in_flight() == 0);
   if (key_ != nullptr) ucp_rkey_destroy(key_);
 }
 
 bool Connection::poll() {
-  const size_t before = requests_.size();
-  while (!requests_.empty()) {
-    const ucs_status_t status = ucp_request_check_status(requests_.front());
-    if (status == UCS_INPROGRESS) break;
-    note(status);
-    ucp_request_free(requests_.front());
-    requests_.pop_front();
-  }
-  const bool completed = requests_.size() < before;
-  if (key_ == nullptr && requests_.empty() && !closed() && !failure_) {  // the greeting was answered
-    ucp_rkey_h key = nullptr;
-    note(ucp_ep_rkey_unpack(endpoint_, source_.remote_key.data(), &key));
-    if (!failure_) key_ = key;
-    transport_ = transport_name(endpoint_);
-  }
+  const size_t before = in_flight();
+  collect();
+  const bool completed = in_flight() < before;
+  if (key_ == nullptr && in_flight() == 0 && !closed() && !failure_) open_pool();
   if (!failure_ || closed()) return completed;
   close();
   return true;
 }
 
-void Connection::get(uint64_t source_offset, std::span<std::byte> target) {
-  const ucp_request_param_t params{};
-  track(ucp_get_nbx(endpoint_, target.data(), target.size(), source_.base + source_offset, key_, &params));
+void Connection::collect() {
+  for (; !tickets_.empty() && messages_.status(tickets_.front()) != UCS_INPROGRESS; tickets_.pop_front()) {
+    note(messages_.status(tickets_.front()));
+    messages_.release(tickets_.front());
+  }
+  for (; !requests_.empty() && ucp_request_check_status(requests_.front()) != UCS_INPROGRESS; requests_.pop_front()) {
+    note(ucp_request_check_status(requests_.front()));
+    ucp_request_free(requests_.front());
+  }
+}
+
+void Connection::open_pool() {
+  ucp_rkey_h key = nullptr;
+  note(ucp_ep_rkey_unpack(endpoint_, source_.remote_key.data(), &key));
+  if (failure_) return;
+  key_ = key;
+  transport_ = transport_name(endpoint_);
+  void* mapped = nullptr;
+  const bool is_rdma = transport_.starts_with("rc_") || transport_.starts_with("dc_");
+  direct_ = is_rdma || (transport_ != "tcp" && ucp_rkey_ptr(key_, source_.base, &mapped) == UCS_OK);
+}
+
+uint64_t Connection::get(uint64_t source_offset, std::span<std::byte> target) {
+  target = target.first(std::min(target.size(), direct_ ? largest_direct_read : largest_message_read));
+  if (direct_) {
+    const ucp_request_param_t params{};
+    track(ucp_get_nbx(endpoint_, target.data(), target.size(), source_.base + source_offset, key_, &params));
+  } else {
+    tickets_.push_back(messages_.ask(endpoint_, source_.incarnation, source_offset, target));
+  }
+  return target.size();
 }
 
 void Connection::close() {
   if (closed()) return;
+  for (const uint64_t ticket : std::exchange(tickets_, {})) messages_.release(ticket);
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   track(ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &params));
 }

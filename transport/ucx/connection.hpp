@@ -1,7 +1,7 @@
 // One UCX endpoint to one peer's pool. Once it is idle, nothing that it started can write to memory.
 //
-// It reads nothing until the peer has answered a greeting tagged with the pool's incarnation. A restarted peer may be
-// listening on the old port, and over TCP it would read from whatever address it was asked for.
+// It reads nothing until the peer has answered a greeting that names the incarnation, as a restarted peer may be
+// listening on the old port.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -13,13 +13,14 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "transport/ucx/local_pool.hpp"
 #include "transport/ucx/pool_description.hpp"
 
 namespace troupe::ucx {
 
 class Connection {
  public:
-  Connection(ucp_worker_h worker, const PoolDescription& source);
+  Connection(LocalPool& local, const PoolDescription& source);
   // Only when closed and idle.
   ~Connection();
   Connection(const Connection&) = delete;
@@ -27,27 +28,32 @@ class Connection {
 
   // Takes note of what has completed, and closes on a failure. Returns whether anything had.
   bool poll();
-  // Only when ready.
-  void get(uint64_t source_offset, std::span<std::byte> target);
+  // Only when ready. Starts on as much of `target` as suits the link, and returns how much that is.
+  uint64_t get(uint64_t source_offset, std::span<std::byte> target);
   // Cancels what is in flight, without waiting for the peer.
   void close();
 
   bool ready() const { return key_ != nullptr && !closed() && !failure_; }
   bool closed() const { return endpoint_ == nullptr; }
-  size_t in_flight() const { return requests_.size(); }
+  size_t in_flight() const { return requests_.size() + tickets_.size(); }
   // Not set by `close`, nor by what that cancels.
   const std::optional<Error>& failure() const { return failure_; }
   // Empty until ready.
   const std::string& transport() const { return transport_; }
 
  private:
+  void collect();
+  void open_pool();
   void track(ucs_status_ptr_t request);
   void note(ucs_status_t status);
 
+  MessageReads& messages_;
   const PoolDescription& source_;
   ucp_ep_h endpoint_ = nullptr;
   ucp_rkey_h key_ = nullptr;  // over shared memory, this is our mapping of the peer's pool
+  bool direct_ = false;       // the link reaches the memory with no help from its owner
   std::deque<void*> requests_;
+  std::deque<uint64_t> tickets_;
   std::optional<Error> failure_;
   std::string transport_;
 };

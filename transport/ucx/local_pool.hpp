@@ -1,7 +1,4 @@
-// This process's side of UCX: the pool's memory, and the workers that serve it and pull into it.
-//
-// Serving and pulling have a worker each. With one, UCX would share an endpoint between the two directions, and
-// closing it to end our pull would break the peer's.
+// This process's side of UCX: the pool's memory, and the worker that serves it and pulls into it.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -12,6 +9,8 @@
 #include <span>
 
 #include "transport/block_transport.hpp"
+#include "transport/ucx/listener.hpp"
+#include "transport/ucx/message_reads.hpp"
 #include "transport/ucx/settings.hpp"
 
 namespace troupe::ucx {
@@ -26,7 +25,8 @@ class LocalPool {
 
   std::span<std::byte> memory() const { return memory_; }
   const PoolAddress& address() const { return address_; }
-  ucp_worker_h pulling_worker() const { return pulling_.handle; }
+  ucp_worker_h worker() const { return worker_; }
+  MessageReads& message_reads() { return message_reads_; }
 
   // Serves peers and completes requests. Returns whether anything happened.
   bool progress();
@@ -35,21 +35,16 @@ class LocalPool {
   void wake() const;
 
  private:
-  struct Worker {
-    ucp_worker_h handle = nullptr;
-    int event_fd = -1;
-  };
-
   LocalPool() = default;
   ucs_status_t start(const std::vector<Setting>& settings);
-  ucs_status_t start_worker(Worker& worker);
   ucs_status_t allocate(uint64_t bytes);
-  ucs_status_t publish();
-  void answer_greetings();
+  ucs_status_t publish(sockaddr_storage address);
 
   ucp_context_h context_ = nullptr;
-  Worker serving_;
-  Worker pulling_;
+  ucp_worker_h worker_ = nullptr;
+  int event_fd_ = -1;
+  MessageReads message_reads_;
+  std::optional<Listener> listener_;
   ucp_mem_h mapping_ = nullptr;
   std::span<std::byte> memory_;
   PoolAddress address_;

@@ -7,13 +7,9 @@
 namespace troupe::ucx {
 namespace {
 
-// Over shared memory a get is a memcpy on this thread, so this bounds how long deadlines and other peers wait.
+// Bounds how long deadlines and other peers wait.
 constexpr uint64_t bytes_per_turn = 2 * MiB;
-constexpr size_t most_gets_in_flight = 256;
-
-bool fits(uint64_t offset, uint64_t bytes, uint64_t pool_bytes) {
-  return offset <= pool_bytes && bytes <= pool_bytes - offset;
-}
+constexpr size_t most_gets_in_flight = 128;
 
 }  // namespace
 
@@ -33,7 +29,7 @@ std::vector<ByteCopy> merge_adjacent(std::span<const ByteCopy> copies) {
 void Peer::add(Pull pull, std::vector<Outcome>& ended) {
   for (const ByteCopy& copy : pull.copies) {
     const bool fits_source = fits(copy.source_offset, copy.bytes, source_.bytes);
-    if (fits_source && fits(copy.target_offset, copy.bytes, target_.size())) continue;
+    if (fits_source && fits(copy.target_offset, copy.bytes, local_.memory().size())) continue;
     ended.push_back({std::move(pull.done), bad_input("a copy of ", copy.bytes, " bytes is outside the ",
                                                      fits_source ? "target" : "source", " pool")});
     return;
@@ -67,7 +63,7 @@ bool Peer::advance(Time now, std::vector<Outcome>& ended) {
   expire(now, ended);
   if (pulls_.empty()) return worked;
   if (connection_) return transfer(ended) || worked;
-  connection_.emplace(worker_, source_);
+  connection_.emplace(local_, source_);
   return true;
 }
 
@@ -105,8 +101,8 @@ bool Peer::transfer(std::vector<Outcome>& ended) {
   while (next_copy_ < copies.size() && asked < bytes_per_turn && connection_->ready() &&
          connection_->in_flight() < most_gets_in_flight) {
     const ByteCopy& copy = copies[next_copy_];
-    const uint64_t bytes = std::min(copy.bytes - next_byte_, bytes_per_turn);
-    connection_->get(copy.source_offset + next_byte_, target_.subspan(copy.target_offset + next_byte_, bytes));
+    const auto rest = local_.memory().subspan(copy.target_offset + next_byte_, copy.bytes - next_byte_);
+    const uint64_t bytes = connection_->get(copy.source_offset + next_byte_, rest);
     asked += bytes;
     next_byte_ += bytes;
     if (next_byte_ == copy.bytes) {

@@ -29,8 +29,7 @@ class Peer {
     Status status;
   };
 
-  Peer(ucp_worker_h worker, PoolDescription source, std::span<std::byte> target)
-      : worker_(worker), source_(std::move(source)), target_(target) {}
+  Peer(LocalPool& local, PoolDescription source) : local_(local), source_(std::move(source)) {}
 
   void add(Pull pull, std::vector<Outcome>& ended);
   // Does a bounded amount of work. Returns whether there was any.
@@ -50,9 +49,8 @@ class Peer {
   bool transfer(std::vector<Outcome>& ended);
   void rewind();
 
-  ucp_worker_h worker_;
+  LocalPool& local_;
   PoolDescription source_;
-  std::span<std::byte> target_;
   std::optional<Connection> connection_;
   std::optional<Error> failure_;
   PeerLink link_{source_.incarnation};

@@ -9,13 +9,13 @@ namespace {
 
 constexpr uint64_t format_version = 1;
 
-// Followed by the worker address and the remote key.
+// Followed by the remote key.
 struct Header {
   uint64_t checksum = 0;  // of the rest, seeded with the incarnation
   uint64_t version = format_version;
   uint64_t base = 0;
   uint64_t bytes = 0;
-  uint64_t worker_address_bytes = 0;
+  sockaddr_storage listener{};
 };
 
 uint64_t checksum(const PoolAddress& address) {
@@ -26,9 +26,8 @@ uint64_t checksum(const PoolAddress& address) {
 }  // namespace
 
 PoolAddress pack(const PoolDescription& pool) {
-  const Header header{.base = pool.base, .bytes = pool.bytes, .worker_address_bytes = pool.worker_address.size()};
+  const Header header{.base = pool.base, .bytes = pool.bytes, .listener = pool.listener};
   PoolAddress address{pool.incarnation, {reinterpret_cast<const char*>(&header), sizeof header}};
-  address.bytes += pool.worker_address;
   address.bytes += pool.remote_key;
   const uint64_t sum = checksum(address);
   std::memcpy(address.bytes.data(), &sum, sizeof sum);
@@ -39,13 +38,10 @@ Result<PoolDescription> unpack(const PoolAddress& address) {
   Header header;
   if (address.bytes.size() < sizeof header) return bad_input("the pool address is damaged");
   std::memcpy(&header, address.bytes.data(), sizeof header);
-  const std::string rest = address.bytes.substr(sizeof header);
-  if (header.checksum != checksum(address) || header.worker_address_bytes >= rest.size()) {
-    return bad_input("the pool address is damaged");
-  }
+  if (header.checksum != checksum(address)) return bad_input("the pool address is damaged");
   if (header.version != format_version) return unsupported("the pool address is from another version of Troupe");
-  return PoolDescription{address.incarnation, header.base, header.bytes, rest.substr(0, header.worker_address_bytes),
-                         rest.substr(header.worker_address_bytes)};
+  return PoolDescription{address.incarnation, header.base, header.bytes, header.listener,
+                         address.bytes.substr(sizeof header)};
 }
 
 }  // namespace troupe::ucx

@@ -1,6 +1,8 @@
 // What a PoolAddress holds. UCX trusts the bytes that it is given, so they carry a version and a checksum.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
 #include <string>
 
@@ -13,7 +15,7 @@ struct PoolDescription {
   uint64_t incarnation = 0;
   uint64_t base = 0;  // in the owner's address space
   uint64_t bytes = 0;
-  std::string worker_address;
+  sockaddr_storage listener{};
   std::string remote_key;
 };
 

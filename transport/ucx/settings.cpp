@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <system_error>
@@ -39,8 +40,16 @@ std::string rdma_ports() {
   return ports;
 }
 
-// The interface that has `host`. UCX has one list for TCP and RDMA, so beyond loopback the RDMA ports are named too.
-Result<std::string> network_devices(const std::string& host) {
+// A transport's setting can be spelt with that transport's prefix, its family's, or none.
+bool is_set_by_user(const Setting& setting) {
+  const std::string name = setting.key.substr(setting.key.starts_with("MM_") ? 3 : 0);
+  return std::ranges::any_of(std::initializer_list<const char*>{"UCX_", "UCX_TCP_", "UCX_MM_", "UCX_SYSV_"},
+                             [&](const char* prefix) { return std::getenv((prefix + name).c_str()) != nullptr; });
+}
+
+}  // namespace
+
+Result<Interface> find_interface(const std::string& host) {
   addrinfo* addresses = nullptr;
   if (const int failure = getaddrinfo(host.c_str(), nullptr, nullptr, &addresses); failure != 0) {
     return bad_input("cannot resolve ", host, ": ", gai_strerror(failure));
@@ -55,25 +64,19 @@ Result<std::string> network_devices(const std::string& host) {
   for (const addrinfo* address = addresses; address != nullptr; address = address->ai_next) {
     for (const ifaddrs* interface = interfaces; interface != nullptr; interface = interface->ifa_next) {
       if (!has_address(*interface, address->ai_addr)) continue;
-      return interface->ifa_name + ((interface->ifa_flags & IFF_LOOPBACK) != 0 ? std::string() : rdma_ports());
+      Interface found{interface->ifa_name, (interface->ifa_flags & IFF_LOOPBACK) != 0};
+      std::memcpy(&found.address, interface->ifa_addr, address->ai_addrlen);
+      return found;
     }
   }
   return bad_input("no network interface of this machine has the address ", host);
 }
 
-// A transport's setting can be spelt with that transport's prefix, its family's, or none.
-bool is_set_by_user(const Setting& setting) {
-  const std::string name = setting.key.substr(setting.key.starts_with("MM_") ? 3 : 0);
-  return std::ranges::any_of(std::initializer_list<const char*>{"UCX_", "UCX_TCP_", "UCX_MM_", "UCX_SYSV_"},
-                             [&](const char* prefix) { return std::getenv((prefix + name).c_str()) != nullptr; });
-}
-
-}  // namespace
-
-Result<std::vector<Setting>> default_settings(const std::string& host) {
-  std::string devices = TROUPE_TRY(network_devices(host));
+std::vector<Setting> default_settings(const Interface& interface) {
   std::vector<Setting> settings = {
-      {"NET_DEVICES", std::move(devices)},
+      // UCX has one list for TCP and RDMA.
+      {"NET_DEVICES", interface.loopback ? interface.name : interface.name + rdma_ports()},
+      {"AF_PRIO", interface.address.ss_family == AF_INET6 ? "inet6" : "inet"},
       // posix needs room in /dev/shm and fills its memory at once. cma aborts when a peer dies in mid-transfer.
       {"TLS", "^posix,cma"},
       // System V memory goes with its last user, however that ends. Without it, private memory is slower but works.
@@ -82,8 +85,6 @@ Result<std::vector<Setting>> default_settings(const std::string& host) {
       {"MM_HUGETLB_MODE", "n"},
       // Without this, an endpoint that handles errors falls back from shared memory to TCP, and says nothing.
       {"MM_ERROR_HANDLING", "y"},
-      // The only way that a dead peer is noticed over shared memory.
-      {"KEEPALIVE_INTERVAL", "1s"},
       // A machine that does not answer must not hold up the progress thread.
       {"CONN_NB", "y"},
       {"TX_SEG_SIZE", "256K"},

@@ -1,6 +1,8 @@
 // Troupe's UCX settings. One that the user's environment names is left out, so that theirs wins.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <vector>
 
@@ -13,6 +15,14 @@ struct Setting {
   std::string value;
 };
 
-Result<std::vector<Setting>> default_settings(const std::string& host);
+struct Interface {
+  std::string name;
+  bool loopback = false;
+  sockaddr_storage address{};
+};
+
+// The one that has the address `host`.
+Result<Interface> find_interface(const std::string& host);
+std::vector<Setting> default_settings(const Interface& interface);
 
 }  // namespace troupe::ucx

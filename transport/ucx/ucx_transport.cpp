@@ -91,8 +91,7 @@ class UcxTransport final : public BlockTransport {
       ended_.push_back({std::move(next.done), description.error()});
       return;
     }
-    peers_.try_emplace(source.incarnation, local_->pulling_worker(), std::move(*description), pool())
-        .first->second.add(std::move(next), ended_);
+    peers_.try_emplace(source.incarnation, *local_, std::move(*description)).first->second.add(std::move(next), ended_);
   }
 
   bool advance_peers() {
