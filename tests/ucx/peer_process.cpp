@@ -70,11 +70,11 @@ int PeerProcess::wait_for_end() {
 }
 
 ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
-  setenv(name, value.c_str(), 1);
+  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): UCX reads the environment only as it starts
 }
 
 ScopedVariable::~ScopedVariable() {
-  unsetenv(name_);
+  unsetenv(name_);  // NOLINT(concurrency-mt-unsafe): UCX reads the environment only as it starts
 }
 
 std::vector<std::string> listening_addresses(pid_t pid) {

@@ -103,6 +103,12 @@ TEST_P(Pulls, RefuseADamagedAddress) {
   for (const auto& address : damaged) EXPECT_THAT(start_pull(*transport, address, {}).get(), FailsWith("damaged"));
 }
 
+TEST_P(Pulls, RefuseAnotherVersionOfIp) {
+  ucx::PoolDescription other = must(ucx::unpack(peer->address()));
+  other.listener = {.ss_family = AF_INET6};
+  EXPECT_THAT(start_pull(*transport, ucx::pack(other), {}).get(), FailsWith("IPv6"));
+}
+
 TEST_P(Pulls, GoBothWaysAtOnce) {
   write_pattern(*transport);
   for (int round = 0; round < 3; ++round) {

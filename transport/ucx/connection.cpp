@@ -35,6 +35,11 @@ std::string transport_name(ucp_ep_h endpoint) {
 
 Connection::Connection(LocalPool& local, const PoolDescription& source)
     : messages_(local.message_reads()), source_(source) {
+  // UCX 1.13 corrupts its heap on such a connection.
+  if (source.listener.ss_family != local.ip_family()) {
+    failure_ = unsupported("cannot pull between an IPv4 node and an IPv6 node");
+    return;
+  }
   const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<Connection*>(self)->note(status); };
   const ucp_ep_params_t params{
       .field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |

@@ -86,6 +86,7 @@ ucs_status_t LocalPool::publish(sockaddr_storage address) {
   ucp_rkey_buffer_release(key);
 
   address_ = pack(description);
+  ip_family_ = address.ss_family;
   return UCS_OK;
 }
 

@@ -25,6 +25,7 @@ class LocalPool {
 
   std::span<std::byte> memory() const { return memory_; }
   const PoolAddress& address() const { return address_; }
+  sa_family_t ip_family() const { return ip_family_; }
   ucp_worker_h worker() const { return worker_; }
   MessageReads& message_reads() { return message_reads_; }
 
@@ -48,6 +49,7 @@ class LocalPool {
   ucp_mem_h mapping_ = nullptr;
   std::span<std::byte> memory_;
   PoolAddress address_;
+  sa_family_t ip_family_ = AF_UNSPEC;
 };
 
 }  // namespace troupe::ucx

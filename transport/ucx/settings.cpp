@@ -65,7 +65,12 @@ Result<Interface> find_interface(const std::string& host) {
     for (const ifaddrs* interface = interfaces; interface != nullptr; interface = interface->ifa_next) {
       if (!has_address(*interface, address->ai_addr)) continue;
       Interface found{interface->ifa_name, (interface->ifa_flags & IFF_LOOPBACK) != 0};
-      std::memcpy(&found.address, interface->ifa_addr, address->ai_addrlen);
+      if (found.loopback) {  // UCX 1.13 has no IPv6 there
+        const sockaddr_in home{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        std::memcpy(&found.address, &home, sizeof home);
+      } else {
+        std::memcpy(&found.address, interface->ifa_addr, address->ai_addrlen);
+      }
       return found;
     }
   }
