@@ -1,5 +1,6 @@
 #include "text/bpe/pre_tokenizer.hpp"
 
+#include <ranges>
 #include <utility>
 
 #include "text/bpe/byte_alphabet.hpp"
@@ -83,9 +84,9 @@ Status run(PreTokenizer::ToByteAlphabet /*step*/, Piece piece, const PieceSink& 
 
 PieceSink PreTokenizer::feeding(PieceSink words) const {
   PieceSink sink = std::move(words);
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    sink = [&current = *step, next = std::move(sink)](Piece piece) {
-      return std::visit([&](const auto& kind) { return run(kind, piece, next); }, current);
+  for (const Step& step : std::views::reverse(steps)) {
+    sink = [&step, next = std::move(sink)](Piece piece) {
+      return std::visit([&](const auto& kind) { return run(kind, piece, next); }, step);
     };
   }
   return sink;
