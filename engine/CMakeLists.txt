@@ -1,0 +1,1 @@
+troupe_library(engine PUBLIC troupe_kv Threads::Threads)

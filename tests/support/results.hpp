@@ -10,7 +10,7 @@ namespace troupe::test {
 
 // The result's value. An error fails the test with its message.
 template <class T>
-T must(Result<T> result) {
+T must(Result<T> result) {  // NOLINT(performance-unnecessary-value-param): a value is moved out of it
   if (!result) throw std::runtime_error(result.error().message);
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }

@@ -1,0 +1,298 @@
+#include "engine/scheduler.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace troupe {
+
+struct Scheduler::Sequence {
+  Sequence(SequenceSpec described, BlockPool& pool, const KvLayout& layout)
+      : spec(std::move(described)), kv(pool, layout, spec.root_key) {}
+
+  bool generates() const { return spec.mode != SequenceMode::prefill; }
+  int32_t size() const { return static_cast<int32_t>(spec.tokens.size()); }
+  // How many tokens need KV before the sequence can sample or be offered.
+  int32_t target() const { return generates() ? size() : size() - 1; }
+  bool runnable() const { return phase == SequencePhase::running && !in_step; }
+  std::span<const TokenId> first(int32_t count) const { return std::span(spec.tokens).first(count); }
+  int32_t to_compute() const {
+    if (spec.mode == SequenceMode::receive || phase == SequencePhase::offered) return 0;
+    return size() - 1 - (phase == SequencePhase::waiting ? last_computed : kv.computed());
+  }
+  void give_up_blocks() {
+    last_computed = kv.computed();
+    kv.clear();
+  }
+
+  SequenceSpec spec;
+  SequenceKv kv;
+  SequencePhase phase = SequencePhase::waiting;
+  std::vector<TokenId> draft;
+  int32_t last_computed = 0;  // while waiting: what the cache will probably give back
+  int32_t pulled_to = 0;
+  bool announced = false;
+  bool in_step = false;
+  bool yielding = false;
+  bool removed = false;
+};
+
+// One sequence's part in a step.
+struct Scheduler::Share {
+  std::shared_ptr<Sequence> sequence;
+  int32_t tokens = 0;  // without the draft
+  std::vector<TokenId> draft;
+  int32_t samples = 0;
+};
+
+struct Scheduler::PendingStep {
+  StepBatch batch;
+  std::vector<Share> shares;
+  int32_t prompt_budget = 0;
+  int32_t draft_budget = 0;
+};
+
+namespace {
+
+Status check(const SequenceSpec& spec, const SchedulerConfig& config) {
+  const auto size = std::ssize(spec.tokens);
+  const auto known = [&](TokenId token) { return token >= 0 && token < config.vocab_size; };
+  if (spec.prompt_tokens < 1 || spec.prompt_tokens > size || spec.token_limit <= size) {
+    return bad_input("the sequence has no prompt, or no room to generate");
+  }
+  if (!std::ranges::all_of(spec.tokens, known) ||
+      !std::ranges::all_of(spec.sampling->logit_bias, known, &LogitBias::token)) {
+    return bad_input("a token id is outside the vocabulary of ", config.vocab_size);
+  }
+  const int64_t needed = spec.mode == SequenceMode::prefill ? size : spec.token_limit;
+  const int32_t room = config.sequence_tokens();
+  if (needed > room) {
+    return bad_input("the sequence needs ", needed, " tokens, but this worker holds ", room)
+        .coded("context_length_exceeded");
+  }
+  return {};
+}
+
+SampleRequest sample_request(const SequenceSpec& spec, std::span<const TokenId> accepted_draft, int32_t row) {
+  SampleRequest request{.row = row,
+                        .position = static_cast<int32_t>(spec.tokens.size() + accepted_draft.size()),
+                        .params = spec.sampling,
+                        .prompt_tokens = spec.prompt_tokens};
+  if (spec.sampling->penalises()) {
+    request.history = spec.tokens;
+    request.history.insert(request.history.end(), accepted_draft.begin(), accepted_draft.end());
+  }
+  return request;
+}
+
+SequenceEnd end_of(const SequenceSpec& spec, std::span<const TokenId> end_tokens) {
+  if (!spec.ignore_eos && std::ranges::count(end_tokens, spec.tokens.back()) > 0) return SequenceEnd::end_token;
+  return std::ssize(spec.tokens) >= spec.token_limit ? SequenceEnd::length : SequenceEnd::none;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(SchedulerConfig config) : config_(std::move(config)), pool_(config_.blocks) {}
+
+Scheduler::~Scheduler() = default;
+
+Status Scheduler::add(SequenceSpec spec) {
+  TROUPE_TRY(check(spec, config_));
+  const SequenceId id = spec.id;
+  if (places_.contains(id) || pulls_.contains(id)) return internal_error("sequence ", id, " is already here");
+  auto sequence = std::make_shared<Sequence>(std::move(spec), pool_, config_.layout);
+  // Touching the cached prefix keeps it from eviction while the sequence waits.
+  sequence->kv.adopt_cached(sequence->first(sequence->size() - 1));
+  sequence->give_up_blocks();
+  places_[id] = waiting_.insert(waiting_.end(), std::move(sequence));
+  return {};
+}
+
+void Scheduler::remove(SequenceId id) {
+  const auto place = places_.extract(id);
+  if (!place) return;
+  Sequence& sequence = **place.mapped();
+  sequence.removed = true;
+  (sequence.phase == SequencePhase::waiting ? waiting_ : admitted_).erase(place.mapped());
+}
+
+std::optional<StepPlan> Scheduler::plan() {
+  PendingStep step{.prompt_budget = config_.chunk_tokens, .draft_budget = config_.draft_tokens};
+  short_of_blocks_ = false;
+  // Preemption takes only sequences younger than the one being visited, so the walk stays valid.
+  for (const auto& sequence : admitted_) {
+    if (sequence->runnable() && make_room(*sequence)) schedule(sequence, step);
+  }
+  while (!short_of_blocks_ && admit_next(step.prompt_budget > 0)) {
+    if (admitted_.back()->runnable()) schedule(admitted_.back(), step);
+  }
+  if (step.shares.empty()) return std::nullopt;
+  steps_[next_step_] = std::move(step.shares);
+  return StepPlan{next_step_++, std::move(step.batch)};
+}
+
+// A prompt is admitted only when a step can start on it, so that it finds what earlier prompts have just computed.
+bool Scheduler::admit_next(bool can_compute) {
+  if (waiting_.empty() || std::ssize(admitted_) >= config_.max_batch) return false;
+  Sequence& sequence = *waiting_.front();
+  const bool receives = sequence.spec.mode == SequenceMode::receive;
+  if (!receives && !can_compute) return false;
+
+  // Leave each generating sequence its next block, or admission would cause a preemption at once.
+  const auto growing = std::ranges::count_if(admitted_, [](const auto& other) { return other->generates(); });
+  sequence.kv.adopt_cached(sequence.first(sequence.size() - 1));
+  if (!sequence.kv.grow(sequence.target(), static_cast<int32_t>(growing * std::ssize(config_.layout.groups)))) {
+    sequence.give_up_blocks();
+    short_of_blocks_ = true;
+    return false;
+  }
+  admitted_.splice(admitted_.end(), waiting_, waiting_.begin());
+  sequence.phase = receives ? SequencePhase::reserved : SequencePhase::running;
+  if (!std::exchange(sequence.announced, true)) {
+    notices_.push_back({sequence.spec.id, notice::Admitted{sequence.kv.computed()}});
+  }
+  offer_if_done(sequence);
+  return true;
+}
+
+// Preempts the youngest sequences until this one has its next block. Their whole blocks stay cached.
+bool Scheduler::make_room(Sequence& sequence) {
+  while (!sequence.kv.grow(sequence.target())) {
+    short_of_blocks_ = true;
+    const auto youngest = std::ranges::find_if(admitted_ | std::views::reverse, &Sequence::runnable);
+    Sequence& victim = **youngest;
+    // The youngest waits where it is: an older sequence will finish, or preempt it in turn.
+    if (&victim == &sequence) return false;
+    victim.give_up_blocks();
+    victim.phase = SequencePhase::waiting;
+    waiting_.splice(waiting_.begin(), admitted_, std::prev(youngest.base()));
+    ++preemptions_;
+  }
+  return true;
+}
+
+void Scheduler::schedule(const std::shared_ptr<Sequence>& sequence, PendingStep& step) {
+  const int32_t first = sequence->kv.computed();
+  Share share{.sequence = sequence, .tokens = sequence->target() - first};
+  if (share.tokens > 1 || !sequence->generates()) {
+    share.tokens = std::min(share.tokens, step.prompt_budget);
+    step.prompt_budget -= share.tokens;
+    if (share.tokens == 0) return;
+  }
+  const auto tokens = sequence->first(first + share.tokens).subspan(first);
+  step.batch.tokens.insert(step.batch.tokens.end(), tokens.begin(), tokens.end());
+
+  if (first + share.tokens == sequence->size()) {
+    share.draft = std::exchange(sequence->draft, {});
+    const int32_t room = std::min(step.draft_budget, sequence->spec.token_limit - sequence->size() - 1);
+    share.draft.resize(std::min<size_t>(share.draft.size(), room));
+    const auto drafted = static_cast<int32_t>(share.draft.size());
+    share.samples = sequence->kv.grow(sequence->size() + drafted) ? 1 + drafted : 1;
+    share.draft.resize(share.samples - 1);
+    step.draft_budget -= share.samples - 1;
+
+    const auto last_row = static_cast<int32_t>(step.batch.tokens.size()) - 1;
+    for (int32_t i = 0; i < share.samples; ++i) {
+      step.batch.samples.push_back(sample_request(sequence->spec, std::span(share.draft).first(i), last_row + i));
+    }
+    step.batch.tokens.insert(step.batch.tokens.end(), share.draft.begin(), share.draft.end());
+  }
+  step.batch.spans.push_back({first, share.tokens + static_cast<int32_t>(share.draft.size()), sequence->kv.tables()});
+  sequence->in_step = true;
+  step.shares.push_back(std::move(share));
+}
+
+void Scheduler::commit(StepId step, std::span<const SampledToken> sampled) {
+  const auto shares = steps_.extract(step);
+  TROUPE_ASSERT(shares);
+  for (const Share& share : shares.mapped()) {
+    TROUPE_ASSERT(std::ssize(sampled) >= share.samples);
+    Sequence& sequence = *share.sequence;
+    sequence.in_step = false;
+    // A cancelled sequence's finished blocks are still worth keeping.
+    sequence.kv.advance(sequence.first(sequence.kv.computed() + share.tokens));
+    if (!sequence.removed && share.samples > 0) accept(sequence, share, sampled.first(share.samples));
+    if (!sequence.removed) offer_if_done(sequence);
+    sampled = sampled.subspan(share.samples);
+  }
+}
+
+// Rolling back is free: a rejected token's KV lies past computed(), where the next step overwrites it.
+void Scheduler::accept(Sequence& sequence, const Share& share, std::span<const SampledToken> sampled) {
+  notice::Generated generated;
+  for (size_t i = 0; i < sampled.size() && generated.end == SequenceEnd::none; ++i) {
+    if (i > 0 && share.draft[i - 1] != sampled[i - 1].token) break;
+    sequence.spec.tokens.push_back(sampled[i].token);
+    generated.tokens.push_back(sampled[i]);
+    generated.end = end_of(sequence.spec, config_.end_tokens);
+  }
+  sequence.kv.advance(sequence.first(sequence.size() - 1));
+  if (generated.end != SequenceEnd::none) remove(sequence.spec.id);
+  notices_.push_back({sequence.spec.id, std::move(generated)});
+}
+
+void Scheduler::offer_if_done(Sequence& sequence) {
+  const bool prefilled = !sequence.generates() && sequence.kv.computed() == sequence.target();
+  if (!sequence.runnable() || !(prefilled || sequence.yielding)) return;
+  sequence.phase = SequencePhase::offered;
+  notices_.push_back({sequence.spec.id, notice::Offered{{sequence.kv.computed(), sequence.kv.tables()}}});
+}
+
+void Scheduler::propose(SequenceId id, std::vector<TokenId> draft) {
+  Sequence* sequence = find(id, SequencePhase::running);
+  if (sequence == nullptr) return;
+  const auto unknown = [&](TokenId token) { return token < 0 || token >= config_.vocab_size; };
+  draft.erase(std::ranges::find_if(draft, unknown), draft.end());
+  sequence->draft = std::move(draft);
+}
+
+std::vector<BlockCopy> Scheduler::begin_pull(SequenceId id, const KvOffer& offer) {
+  Sequence* sequence = find(id, SequencePhase::reserved);
+  if (sequence == nullptr || offer.tokens >= sequence->size()) return {};
+  auto copies = sequence->kv.copies_from(offer);
+  if (copies.empty()) return {};
+  sequence->phase = SequencePhase::pulling;
+  sequence->pulled_to = offer.tokens;
+  pulls_[id] = *places_.at(id);
+  return copies;
+}
+
+void Scheduler::end_pull(SequenceId id) {
+  if (const auto pull = pulls_.extract(id)) pull.mapped()->phase = SequencePhase::reserved;
+}
+
+void Scheduler::resume(SequenceId id, bool trust_pulled) {
+  Sequence* sequence = find(id, SequencePhase::reserved);
+  if (sequence == nullptr) return;
+  if (trust_pulled && sequence->pulled_to > 0) sequence->kv.advance_by_copy(sequence->first(sequence->pulled_to));
+  sequence->spec.mode = SequenceMode::generate;
+  sequence->phase = SequencePhase::running;
+}
+
+void Scheduler::yield(SequenceId id) {
+  if (Sequence* sequence = find(id, SequencePhase::running)) {
+    sequence->yielding = true;
+    offer_if_done(*sequence);
+  } else if (Sequence* queued = find(id, SequencePhase::waiting)) {
+    admitted_.splice(admitted_.end(), waiting_, places_.at(id));
+    queued->phase = SequencePhase::offered;
+    notices_.push_back({id, notice::Offered{}});
+  }
+}
+
+std::vector<SequenceSummary> Scheduler::sequences() const {
+  std::vector<SequenceSummary> summaries;
+  for (const Queue* queue : {&admitted_, &waiting_}) {
+    for (const auto& sequence : *queue) {
+      summaries.push_back(
+          {sequence->spec.id, sequence->phase, sequence->generates(), sequence->size(), sequence->to_compute()});
+    }
+  }
+  return summaries;
+}
+
+Scheduler::Sequence* Scheduler::find(SequenceId id, SequencePhase phase) const {
+  const auto place = places_.find(id);
+  return place != places_.end() && (*place->second)->phase == phase ? place->second->get() : nullptr;
+}
+
+}  // namespace troupe

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/error.hpp"
+#include "device/step_batch.hpp"
+#include "engine/sequence.hpp"
+
+// Decides what each step computes, on integers alone. A block stays pinned for as long as a step or a pull may
+// touch it, whatever has become of its sequence.
+namespace troupe {
+
+struct SchedulerConfig {
+  KvLayout layout;
+  int32_t blocks = 0;
+  int32_t vocab_size = 0;
+  int32_t context_tokens = 0;
+  std::vector<TokenId> end_tokens;
+  int32_t max_batch = 0;     // sequences that hold blocks at once
+  int32_t chunk_tokens = 0;  // prompt tokens a step
+  int32_t draft_tokens = 0;  // proposed tokens a step
+
+  StepLimits step_limits() const { return {max_batch + chunk_tokens + draft_tokens, max_batch + draft_tokens}; }
+  // The longest sequence that both the model and the pool can hold.
+  int32_t sequence_tokens() const {
+    return static_cast<int32_t>(std::min<int64_t>(context_tokens, blocks / std::ssize(layout.groups) * block_tokens));
+  }
+};
+
+using StepId = uint64_t;
+
+struct StepPlan {
+  StepId id = 0;
+  StepBatch batch;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(SchedulerConfig config);
+  ~Scheduler();
+
+  // Refuses a sequence that is malformed or could never fit.
+  Status add(SequenceSpec spec);
+  // Every call below ignores a sequence that is unknown, or in a phase where the call means nothing.
+  void remove(SequenceId id);
+
+  // The next step, if anything can run. Several may be in flight; no sequence is in two of them.
+  std::optional<StepPlan> plan();
+  void commit(StepId step, std::span<const SampledToken> sampled);
+
+  // Tokens that may come next. The next step checks them all at once and keeps those that equal its own samples.
+  void propose(SequenceId id, std::vector<TokenId> draft);
+
+  // A reserved sequence pulls with the copies that begin_pull returns (none: there is nothing to pull) until
+  // end_pull, and then runs from resume on. Pulled bytes count only if resume is told to trust them.
+  std::vector<BlockCopy> begin_pull(SequenceId id, const KvOffer& offer);
+  void end_pull(SequenceId id);
+  void resume(SequenceId id, bool trust_pulled);
+
+  // Stops a sequence after its current step and offers its KV, so that it can continue elsewhere.
+  void yield(SequenceId id);
+
+  std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
+  std::vector<SequenceSummary> sequences() const;
+  const SchedulerConfig& config() const { return config_; }
+  BlockPool& pool() { return pool_; }
+  uint64_t preemptions() const { return preemptions_; }
+  // Whether the last plan left a sequence waiting for want of blocks.
+  bool short_of_blocks() const { return short_of_blocks_; }
+
+ private:
+  struct Sequence;
+  using Queue = std::list<std::shared_ptr<Sequence>>;
+  struct Share;
+  struct PendingStep;
+
+  Sequence* find(SequenceId id, SequencePhase phase) const;
+  bool admit_next(bool can_compute);
+  bool make_room(Sequence& sequence);
+  void schedule(const std::shared_ptr<Sequence>& sequence, PendingStep& step);
+  void accept(Sequence& sequence, const Share& share, std::span<const SampledToken> sampled);
+  void offer_if_done(Sequence& sequence);
+
+  SchedulerConfig config_;
+  BlockPool pool_;
+  std::unordered_map<SequenceId, Queue::iterator> places_;
+  Queue waiting_;   // hold no blocks; first come, first served
+  Queue admitted_;  // oldest first
+  std::map<StepId, std::vector<Share>> steps_;
+  std::unordered_map<SequenceId, std::shared_ptr<Sequence>> pulls_;
+  std::vector<Notice> notices_;
+  StepId next_step_ = 0;
+  uint64_t preemptions_ = 0;
+  bool short_of_blocks_ = false;
+};
+
+}  // namespace troupe

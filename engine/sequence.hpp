@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "device/sampling.hpp"
+#include "kv/sequence_kv.hpp"
+
+namespace troupe {
+
+using SequenceId = uint64_t;
+
+enum class SequenceMode : uint8_t {
+  generate,  // compute what is not cached, then generate
+  receive,   // reserve room and wait for another worker's KV, then generate
+  prefill,   // compute all but the last token and offer the KV; never samples
+};
+
+// All that is needed to build a sequence, or to rebuild it anywhere with the same outcome.
+struct SequenceSpec {
+  SequenceId id = 0;
+  SequenceMode mode = SequenceMode::generate;
+  std::vector<TokenId> tokens;  // the prompt, then what has been generated so far
+  int32_t prompt_tokens = 0;
+  int32_t token_limit = 0;  // generation ends when `tokens` is this long
+  bool ignore_eos = false;
+  Digest root_key{};
+  std::shared_ptr<const SamplingParams> sampling;
+};
+
+enum class SequenceEnd : uint8_t { none, end_token, length };
+
+// What the scheduler has to tell a sequence's owner.
+namespace notice {
+
+// Sent once: the sequence has its blocks, and this many of its tokens came from the cache.
+struct Admitted {
+  int32_t cached_tokens = 0;
+};
+
+// After one with an `end`, the sequence is gone.
+struct Generated {
+  std::vector<SampledToken> tokens;
+  SequenceEnd end = SequenceEnd::none;
+};
+
+// The blocks stay pinned and unchanged until the sequence is removed.
+struct Offered {
+  KvOffer offer;
+};
+
+}  // namespace notice
+
+struct Notice {
+  SequenceId sequence = 0;
+  std::variant<notice::Admitted, notice::Generated, notice::Offered> what;
+};
+
+enum class SequencePhase : uint8_t { waiting, reserved, pulling, running, offered };
+
+struct SequenceSummary {
+  SequenceId id = 0;
+  SequencePhase phase = SequencePhase::waiting;
+  bool generates = false;
+  int32_t tokens = 0;
+  int32_t to_compute = 0;  // of the tokens before the last, how many this worker has yet to compute
+};
+
+}  // namespace troupe

@@ -1,0 +1,66 @@
+#include "kv/block_key.hpp"
+
+#include <openssl/sha.h>
+
+#include <bit>
+#include <cstring>
+#include <string>
+
+#include "device/kv_layout.hpp"
+
+namespace troupe {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "keys hash integers as they lie in memory");
+
+// Each field carries its tag and length, so that no two lists of fields give the same bytes.
+class Fields {
+ public:
+  template <class Range>
+  Fields& add(char tag, const Range& values) {
+    const auto bytes = std::as_bytes(std::span(values));
+    const uint64_t size = bytes.size();
+    bytes_.push_back(tag);
+    bytes_.append(reinterpret_cast<const char*>(&size), sizeof size);
+    bytes_.append(reinterpret_cast<const char*>(bytes.data()), size);
+    return *this;
+  }
+
+  Digest digest() const { return sha256(bytes_); }
+
+ private:
+  std::string bytes_;
+};
+
+}  // namespace
+
+Digest sha256(std::string_view bytes) {
+  Digest sum{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), sum.data());
+  return sum;
+}
+
+Digest model_key(const Digest& weights_fingerprint, std::string_view maths) {
+  constexpr std::string_view kv_type = "bf16";
+  constexpr std::array<uint32_t, 2> layout{kv_layout_version, block_tokens};
+  return Fields().add('w', weights_fingerprint).add('m', maths).add('y', kv_type).add('l', layout).digest();
+}
+
+Digest root_key(const Digest& model, std::string_view tenant, std::string_view salt) {
+  return Fields().add('M', model).add('n', tenant).add('s', salt).digest();
+}
+
+void extend_keys(const Digest& root, std::span<const TokenId> tokens, std::vector<Digest>& keys) {
+  while ((keys.size() + 1) * block_tokens <= tokens.size()) {
+    const auto block = tokens.subspan(keys.size() * block_tokens, block_tokens);
+    keys.push_back(Fields().add('p', keys.empty() ? root : keys.back()).add('t', block).digest());
+  }
+}
+
+BlockHint BlockName::hint() const {
+  BlockHint head = 0;
+  std::memcpy(&head, key.data(), sizeof head);
+  return head + group;
+}
+
+}  // namespace troupe

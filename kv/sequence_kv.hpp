@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "device/kv_layout.hpp"
+#include "kv/block_pool.hpp"
+
+namespace troupe {
+
+// [KV group][position / block_tokens]
+using BlockTables = std::vector<std::vector<BlockId>>;
+
+// The KV of a sequence's first `tokens` tokens, as it lies in another worker's pool.
+struct KvOffer {
+  int32_t tokens = 0;
+  BlockTables tables;
+};
+
+struct BlockCopy {
+  BlockId source = no_block;
+  BlockId target = no_block;
+};
+
+// One sequence's blocks. The KV of its first computed() tokens is valid, and every whole block of it is published.
+class SequenceKv {
+ public:
+  SequenceKv(BlockPool& pool, const KvLayout& layout, const Digest& root);
+  SequenceKv(const SequenceKv&) = delete;
+  SequenceKv& operator=(const SequenceKv&) = delete;
+  ~SequenceKv() { clear(); }
+
+  int32_t computed() const { return computed_; }
+  BlockTables tables() const;
+
+  // Starts from the longest cached prefix of `tokens`. Needs an empty sequence.
+  void adopt_cached(std::span<const TokenId> tokens);
+
+  // Makes room for `tokens` tokens if that leaves `spare` blocks available; otherwise changes nothing.
+  bool grow(int32_t tokens, int32_t spare = 0);
+
+  // Says that the KV of all of `tokens` is now valid.
+  void advance(std::span<const TokenId> tokens);
+
+  // The copies that would bring this sequence up to `offer.tokens`; none if the offer adds nothing or does not fit.
+  std::vector<BlockCopy> copies_from(const KvOffer& offer) const;
+  // advance(), after those copies: blocks behind a window were not sent, so they are dropped unpublished.
+  void advance_by_copy(std::span<const TokenId> tokens);
+
+  void clear();
+
+ private:
+  void drop_unneeded(int32_t position);
+
+  BlockPool& pool_;
+  const KvLayout& layout_;
+  Digest root_;
+  std::vector<Digest> keys_;
+  std::vector<std::vector<BlockLease>> tables_;
+  int32_t computed_ = 0;
+};
+
+}  // namespace troupe

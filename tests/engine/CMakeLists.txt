@@ -1,0 +1,1 @@
+troupe_tests(engine troupe_engine)

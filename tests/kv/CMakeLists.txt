@@ -1,0 +1,1 @@
+troupe_tests(kv troupe_kv)
