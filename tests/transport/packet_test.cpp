@@ -44,6 +44,10 @@ TEST(Packet, SurvivesSerialisation) {
   }
 }
 
+TEST(Packet, AnEmptyOneSurvivesToo) {
+  EXPECT_EQ(deserialise(serialise(Sample())), Sample());
+}
+
 TEST(Packet, EveryTruncationIsRefused) {
   const Sample packet = sample("name");
   for (size_t size = sizeof(capnp::word); size < packet.bytes().size(); ++size) {

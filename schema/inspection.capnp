@@ -1,0 +1,164 @@
+# What actors tell an operator. The admin API turns these into JSON field by field, in snake_case.
+@0xf9e6e665c3553a39;
+$import "/capnp/c++.capnp".namespace("troupe::msg");
+
+using Common = import "common.capnp";
+
+struct Trace {
+  # Workers are those of the request's first choice; counts are summed over its choices.
+  id @0 :Text;
+  router @1 :Text;
+  tenant @2 :Text;
+  state @3 :State;
+  prefill @4 :Text;
+  decode @5 :Text;  # the current or last one
+  promptTokens @6 :Int64;
+  cachedTokens @7 :Int64;  # also where the prompt left the cache
+  pulledTokens @8 :Int64;  # prompt tokens that decode received over UCX
+  recomputedTokens @9 :Int64;  # computed again after a failed transfer
+  completionTokens @10 :Int64;
+  failovers @11 :Int32;
+  moves @12 :Int32;
+  error @13 :Text;
+  events @14 :List(Event);
+
+  enum State {
+    live @0;
+    completed @1;
+    cancelled @2;
+    failed @3;
+  }
+
+  struct Event {
+    atMs @0 :Float64;
+    what @1 :Text;
+    actor @2 :Text;
+    tokens @3 :Int64;
+  }
+}
+
+struct Worker {
+  requests @0 :Int32;
+  blocks @1 :Blocks;
+  ranks @2 :List(Int32);
+  device @3 :Text;
+  threads @4 :Int32;
+  cores @5 :List(Int32);
+  blockTokens @6 :Int32;
+  blockBytes @7 :UInt64;
+  contextTokens @8 :Int32;
+  maxBatch @9 :Int32;
+  chunkTokens @10 :Int32;
+  rates @11 :Common.Rates;
+  totals @12 :Totals;
+  sequences @13 :List(Sequence);
+  peers @14 :List(Peer);
+  routers @15 :Int32;
+
+  struct Blocks {
+    total @0 :Int32;
+    free @1 :Int32;
+    cached @2 :Int32;
+    pinned @3 :Int32;
+  }
+
+  struct Totals {
+    steps @0 :UInt64;
+    computedTokens @1 :UInt64;
+    generatedTokens @2 :UInt64;
+    preemptions @3 :UInt64;
+    failedPulls @4 :UInt64;
+    expiredLeases @5 :UInt64;
+  }
+
+  struct Sequence {
+    request @0 :Text;
+    phase @1 :Common.Phase;
+    tokens @2 :Int32;
+    toCompute @3 :Int32;
+  }
+
+  struct Peer {
+    # A worker that this one has pulled from.
+    actor @0 :Text;
+    transport @1 :Text;
+    pulledBytes @2 :UInt64;
+  }
+}
+
+struct Router {
+  requests @0 :Int32;
+  queued @1 :Int32;
+  healthy @2 :Bool;
+  contextTokens @3 :Int32;
+  totals @4 :Totals;
+  peers @5 :List(Peer);
+  tenants @6 :List(Tenant);
+  recentRequests @7 :List(Text);  # the live ones, then the last few that ended
+
+  struct Totals {
+    completed @0 :UInt64;
+    cancelled @1 :UInt64;
+    failed @2 :UInt64;
+    failovers @3 :UInt64;
+    moves @4 :UInt64;
+    recomputedTokens @5 :UInt64;
+  }
+
+  struct Peer {
+    # A worker as this router sees it.
+    actor @0 :Text;
+    pool @1 :Common.Pool;
+    draining @2 :Bool;
+    sequences @3 :Int32;
+    tokensInFlight @4 :Int64;
+    backlogSeconds @5 :Float64;
+    cachedBlocks @6 :UInt64;
+  }
+
+  struct Tenant {
+    name @0 :Text;
+    requests @1 :UInt64;
+    inputTokens @2 :UInt64;
+    cachedTokens @3 :UInt64;
+    outputTokens @4 :UInt64;
+  }
+}
+
+struct Node {
+  address @0 :Text;
+  tls @1 :Bool;
+  cores @2 :List(Int32);
+  memoryBytes @3 :UInt64;
+  promisedBytes @4 :UInt64;  # to workers' weights and KV
+  children @5 :List(Text);
+  modelFolder @6 :Text;
+}
+
+struct Log {
+  text @0 :Text;  # whole lines
+  cursor @1 :UInt64;  # where the next query should start
+}
+
+struct Query {
+  id @0 :UInt64;
+  actor @1 :Text;
+  union {
+    inspect @2 :Void;
+    trace @3 :Text;
+    logTail @4 :UInt32;  # this many lines; the actor's agent answers, so the actor may be dead
+    logSince @5 :UInt64;
+  }
+}
+
+struct Answer {
+  id @0 :UInt64;
+  union {
+    error @1 :Common.Error;
+    worker @2 :Worker;
+    router @3 :Router;
+    node @4 :Node;
+    trace @5 :Trace;
+    log @6 :Log;
+  }
+}
