@@ -1,1 +1,1 @@
-troupe_library(cluster PUBLIC troupe_base PRIVATE yaml-cpp)
+troupe_library(cluster FOLDERS routing control PUBLIC troupe_base PRIVATE troupe_kv yaml-cpp PkgConfig::xxhash)

@@ -79,6 +79,11 @@ std::string_view to_string(DeviceKind device) {
   return device_names.at(static_cast<size_t>(device));
 }
 
+Status check_device(DeviceKind device) {
+  if (device != DeviceKind::cuda) return {};
+  return unsupported("device: cuda needs the CUDA back end, which this version of Troupe lacks; use auto or cpu");
+}
+
 Result<DeviceKind> parse_device_kind(std::string_view text) {
   // By spelling it is nearest to its opposite.
   if (text == "gpu" || text == "GPU") return bad_input("'", text, "' is not a choice; did you mean 'cuda'?");

@@ -34,6 +34,8 @@ Result<Pool> parse_pool(std::string_view text);
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
 std::string_view to_string(DeviceKind device);
 Result<DeviceKind> parse_device_kind(std::string_view text);
+// Refuses a device that this build has no back end for.
+Status check_device(DeviceKind device);
 
 enum class Disaggregate : uint8_t { automatic, always, never };
 std::string_view to_string(Disaggregate disaggregate);

@@ -1,0 +1,198 @@
+#include "cluster/control/desired_state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+// For one that dies at every start without saying why.
+constexpr int32_t most_restarts_on_trial = 3;
+
+bool may_run_on(const PoolConfig& pool, const std::string& node) {
+  return std::ranges::count(pool.nodes, node) > 0;
+}
+
+// Threads and cores change in a running worker; these do not.
+bool needs_restart(const PoolConfig& from, const PoolConfig& to) {
+  return std::tie(from.device, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
+         std::tie(to.device, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
+}
+
+bool has_reached_goal(const ActorPlan& actor, const ActorSighting& sighting) {
+  return sighting.life == Life::up && sighting.pool == actor.pool && sighting.settled &&
+         sighting.draining == (actor.goal != Goal::serve);
+}
+
+}  // namespace
+
+ActorSighting Sightings::of(const ActorPlan& actor) const {
+  if (!nodes.contains(actor.node)) return {.life = Life::down, .error = "node " + actor.node + " is not connected"};
+  const auto sighting = actors.find(actor.id);
+  return sighting == actors.end() ? ActorSighting{} : sighting->second;
+}
+
+Result<const ActorPlan*> DesiredState::find(const std::string& id) const {
+  const auto actor = std::ranges::find(roster_.actors, id, &ActorPlan::id);
+  if (actor == roster_.actors.end())
+    return not_found("there is no worker or router '", id, "'; `troupe actors` lists them");
+  return &*actor;
+}
+
+int32_t DesiredState::count(Pool pool, Goal goal) const {
+  return std::ranges::count_if(roster_.actors,
+                               [&](const ActorPlan& actor) { return actor.pool == pool && actor.goal == goal; });
+}
+
+int32_t DesiredState::ready(Pool pool, const Sightings& seen) const {
+  return std::ranges::count_if(roster_.actors, [&](const ActorPlan& actor) {
+    return actor.pool == pool && actor.goal == Goal::serve && seen.of(actor).life == Life::up;
+  });
+}
+
+void DesiredState::apply(const ClusterConfig& config) {
+  config_ = config;
+  for (const auto& [pool, settings] : config.pools) roster_.replicas[pool] = settings.replicas;
+  for (ActorPlan& actor : roster_.actors) {
+    const PoolConfig& settings = config.pools.at(actor.pool);
+    if (actor.goal == Goal::drain) actor.goal = Goal::retire;
+    actor.stale =
+        !may_run_on(settings, actor.node) || (actor.pool != Pool::router && needs_restart(actor.settings, settings));
+    actor.settings.threads = settings.threads;
+    actor.settings.cpus = settings.cpus;
+  }
+}
+
+Status DesiredState::scale(Pool pool, int32_t replicas, const Sightings& seen) {
+  const int32_t least = pool == Pool::prefill ? 0 : 1;
+  if (replicas < least || replicas > max_replicas) {
+    return bad_input("the ", to_string(pool), " pool takes from ", least, " to ", max_replicas, " replicas");
+  }
+  const auto connected = [&](const std::string& node) { return seen.nodes.contains(node); };
+  if (replicas > roster_.replicas[pool] && std::ranges::none_of(config_.pools.at(pool).nodes, connected)) {
+    return unavailable("none of the ", to_string(pool), " pool's nodes is connected");
+  }
+  roster_.replicas[pool] = replicas;
+  for (ActorPlan& actor : roster_.actors) {
+    if (actor.pool == pool && actor.goal == Goal::drain) actor.goal = Goal::retire;
+  }
+  return {};
+}
+
+Status DesiredState::check_spare(const ActorPlan& actor, const Sightings& seen) const {
+  if (actor.goal == Goal::retire) return bad_input(actor.id, " is being stopped");
+  const int32_t others = ready(actor.pool, seen) - (seen.of(actor).life == Life::up ? 1 : 0);
+  if (actor.goal == Goal::drain || actor.pool == Pool::prefill || others > 0) return {};
+  return bad_input(actor.id, " is the last of the ", to_string(actor.pool), " pool, which requests need; add another ",
+                   "first with `troupe scale ", to_string(actor.pool), ' ', roster_.replicas.at(actor.pool) + 1, '`');
+}
+
+Status DesiredState::drain(const std::string& id, const Sightings& seen) {
+  ActorPlan& actor = edit(*TROUPE_TRY(find(id)));
+  TROUPE_TRY(check_spare(actor, seen));
+  actor.goal = Goal::drain;
+  roster_.replicas[actor.pool] = std::min(roster_.replicas[actor.pool], count(actor.pool, Goal::serve));
+  return {};
+}
+
+Status DesiredState::resume(const std::string& id) {
+  ActorPlan& actor = edit(*TROUPE_TRY(find(id)));
+  if (actor.goal == Goal::retire) return bad_input(id, " is being stopped");
+  if (std::exchange(actor.goal, Goal::serve) == Goal::drain) ++roster_.replicas[actor.pool];
+  return {};
+}
+
+Status DesiredState::move(const std::string& id, Pool pool, const Sightings& seen) {
+  ActorPlan& actor = edit(*TROUPE_TRY(find(id)));
+  if (actor.pool == Pool::router || pool == Pool::router) {
+    return bad_input("only a worker can move, between the prefill and decode pools");
+  }
+  if (actor.pool != pool) {
+    TROUPE_TRY(drain(id, seen));
+    actor.pool = pool;
+  }
+  return resume(id);
+}
+
+Status DesiredState::reconcile(const Sightings& seen) {
+  Status trials = end_failed_trials(seen);
+  std::erase_if(roster_.actors, [&](const ActorPlan& actor) {
+    const ActorSighting sighting = seen.of(actor);
+    return actor.goal == Goal::retire && (sighting.life != Life::up || has_reached_goal(actor, sighting));
+  });
+  for (const auto& [pool, replicas] : roster_.replicas) reconcile_pool(pool, seen);
+  roster_.whole = roster_.whole || has_come_up(seen);
+  return trials;
+}
+
+Status DesiredState::end_failed_trials(const Sightings& seen) {
+  Status outcome;
+  for (ActorPlan& actor : roster_.actors) {
+    if (!actor.on_trial) continue;
+    const ActorSighting sighting = seen.of(actor);
+    // A router that cannot serve yet, or a worker that no router reaches, could not take over from another.
+    actor.on_trial = sighting.life != Life::up || !sighting.routed;
+    if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial) {
+      outcome = unavailable(actor.id, " could not start on node ", actor.node, ": ", sighting.error);
+      actor.goal = Goal::retire;
+    }
+  }
+  if (outcome) return outcome;
+  for (ActorPlan& actor : roster_.actors) actor.stale = false;
+  for (auto& [pool, replicas] : roster_.replicas) replicas = std::min(replicas, count(pool, Goal::serve));
+  return outcome;
+}
+
+void DesiredState::reconcile_pool(Pool pool, const Sightings& seen) {
+  const int32_t wanted = roster_.replicas.at(pool);
+  while (count(pool, Goal::serve) < wanted) add(pool, seen);
+
+  std::vector<ActorPlan*> serving;
+  for (ActorPlan& actor : roster_.actors) {
+    if (actor.pool == pool && actor.goal == Goal::serve) serving.push_back(&actor);
+  }
+  const bool replacing = std::ranges::any_of(serving, &ActorPlan::stale);
+  if (replacing && std::ranges::any_of(serving, &ActorPlan::on_trial)) return;
+  // Those that leave are the ones not running, then the stale, then the youngest, whose caches are the coldest.
+  std::ranges::stable_sort(
+      serving, {}, [&](const ActorPlan* actor) { return std::pair(seen.of(*actor).life != Life::up, actor->stale); });
+  for (size_t i = wanted; i < serving.size(); ++i) serving[i]->goal = Goal::retire;
+  if (replacing && count(pool, Goal::retire) == 0) add(pool, seen);
+}
+
+void DesiredState::add(Pool pool, const Sightings& seen) {
+  const PoolConfig& settings = config_.pools.at(pool);
+  const auto crowding = [&](const std::string& node) {
+    int32_t of_pool = 0;
+    int32_t workers = 0;
+    for (const ActorPlan& actor : roster_.actors) {
+      if (actor.node != node || actor.goal == Goal::retire || actor.stale) continue;
+      of_pool += actor.pool == pool ? 1 : 0;
+      workers += actor.pool != Pool::router ? 1 : 0;
+    }
+    // Nodes join a new cluster in any order, so there absence means nothing.
+    return std::tuple(roster_.whole && !seen.nodes.contains(node), of_pool, workers);
+  };
+  roster_.actors.push_back({.id = concat(to_string(pool), '-', roster_.next_serials[pool]++),
+                            .pool = pool,
+                            .node = *std::ranges::min_element(settings.nodes, {}, crowding),
+                            .on_trial = roster_.whole,
+                            .settings = settings});
+}
+
+bool DesiredState::has_come_up(const Sightings& seen) const {
+  const auto starting = [&](const ActorPlan& actor) { return seen.of(actor).life == Life::starting; };
+  const auto staffed = [&](const auto& entry) { return entry.second == 0 || ready(entry.first, seen) > 0; };
+  return std::ranges::none_of(roster_.actors, starting) && std::ranges::all_of(roster_.replicas, staffed);
+}
+
+bool DesiredState::converged(const Sightings& seen) const {
+  return std::ranges::all_of(roster_.actors, [&](const ActorPlan& actor) {
+    if (actor.stale || actor.on_trial || actor.goal == Goal::retire) return false;
+    const ActorSighting sighting = seen.of(actor);
+    // Bringing a crashed actor back is its agent's job, and no change waits for that.
+    return sighting.life != Life::up || has_reached_goal(actor, sighting);
+  });
+}
+
+}  // namespace troupe

@@ -1,0 +1,165 @@
+#include "cluster/routing/route_chooser.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+namespace troupe {
+namespace {
+
+constexpr int32_t typical_reply_tokens = 128;
+constexpr double hand_off_seconds = 0.001;
+// A prefix from which this many prompts fork is a system prompt, not one conversation's history.
+constexpr int32_t forks_of_shared_prefix = 3;
+// A conversation begun on a worker will come back to it, so it weighs on the next newcomer as part of a reply.
+constexpr double replies_per_recent_start = 0.05;
+constexpr double recent_starts_fade = 0.99;
+// A session leaves its worker only for one that is this much faster.
+constexpr double clearly_slower_factor = 1.5;
+constexpr double clearly_slower_seconds = 0.25;
+// Hashing skips a worker that has begun this much more than the mean.
+constexpr double crowded_factor = 1.2;
+
+}  // namespace
+
+struct RouteChooser::Option {
+  const std::string* id = nullptr;
+  const WorkerView* view = nullptr;
+  int32_t cached_tokens = 0;
+  double seconds = 0;
+  bool sends_away = false;
+};
+
+// The longest prefix of a prompt that any worker holds.
+struct RouteChooser::Prefix {
+  int32_t tokens = 0;
+  int32_t forks = 1;
+
+  bool is_own_history() const { return tokens > 0 && forks < forks_of_shared_prefix; }
+};
+
+std::optional<Route> RouteChooser::choose(const WorkerViews& workers, const Demand& demand,
+                                          const RoutingConfig& config) {
+  // Draining workers are the last resort, so that a cluster that is stopping still finishes its queue.
+  const bool any_serves =
+      std::ranges::any_of(workers, [](const auto& entry) { return entry.second.serves(Pool::decode); });
+  const bool may_send_away = config.disaggregate != Disaggregate::never && !demand.has_source && demand.tokens > 1;
+  std::vector<Option> decodes;
+  std::vector<Option> prefills;
+  int32_t most_cached = 0;
+  for (const auto& [id, view] : workers) {
+    const bool decodes_it = view.status().pool == Pool::decode && !(view.status().draining && any_serves) &&
+                            view.has_room() && demand.tokens < view.status().context_tokens;
+    const bool prefills_it =
+        may_send_away && view.serves(Pool::prefill) && demand.tokens <= view.status().context_tokens;
+    if (!decodes_it && !prefills_it) continue;
+    const int32_t cached = view.cached_tokens(layout_, demand.keys);
+    (decodes_it ? decodes : prefills).push_back({&id, &view, cached});
+    if (decodes_it) most_cached = std::max(most_cached, cached);
+  }
+  if (decodes.empty()) return std::nullopt;
+
+  const Prefix prefix = note_prefix(demand, most_cached);
+  for (Option& option : prefills)
+    option.seconds = option.view->backlog_seconds() + prefill_seconds(option, demand, prefix);
+  const Option* prefill = prefills.empty() ? nullptr : &pick(prefills, config.policy, Pool::prefill);
+  for (Option& option : decodes) price(option, prefill, demand, prefix, config.disaggregate);
+
+  const Option* decode = &pick(decodes, config.policy, Pool::decode);
+  const bool known_session = demand.session != 0 && homes_.find(demand.session) != nullptr;
+  if (demand.session != 0 && config.policy == RoutingPolicy::cost) {
+    const Option& home = home_of(decodes, demand.session, prefix);
+    if (home.seconds <= (decode->seconds * clearly_slower_factor) + clearly_slower_seconds) decode = &home;
+    homes_.put(demand.session, *decode->id);
+  }
+  if (!known_session && !prefix.is_own_history()) count_start(*decode->id);
+
+  const Option& computes = decode->sends_away ? *prefill : *decode;
+  return Route{*decode->id, decode->sends_away ? *prefill->id : "",
+               demand.has_source ? 0 : demand.tokens - 1 - computes.cached_tokens};
+}
+
+RouteChooser::Prefix RouteChooser::note_prefix(const Demand& demand, int32_t cached_tokens) {
+  if (cached_tokens == 0) return {};
+  const BlockHint last_block = BlockName{demand.keys[(cached_tokens / block_tokens) - 1]}.hint();
+  const Fork* known = forks_.find(last_block);
+  Fork fork = known != nullptr ? *known : Fork{};
+  if (fork.prompts == 0 || fork.last_prompt_hash != demand.prompt_hash) fork = {fork.prompts + 1, demand.prompt_hash};
+  forks_.put(last_block, fork);
+  return {cached_tokens, fork.prompts};
+}
+
+// Computing a shared prefix serves all who share it, so each pays its part. Otherwise the first worker to hold a
+// system prompt would win every conversation.
+double RouteChooser::prefill_seconds(const Option& worker, const Demand& demand, const Prefix& prefix) const {
+  const int32_t shared_end = std::max(worker.cached_tokens, prefix.is_own_history() ? 0 : prefix.tokens);
+  const double flops =
+      (work_.flops(worker.cached_tokens, shared_end) / prefix.forks) + work_.flops(shared_end, demand.tokens);
+  return flops / worker.view->status().rates.flops_per_second;
+}
+
+void RouteChooser::price(Option& decode, const Option* prefill, const Demand& demand, const Prefix& prefix,
+                         Disaggregate disaggregate) const {
+  const Rates& rates = decode.view->status().rates;
+  const WorkerLoad& load = decode.view->load();
+  const int32_t tail = demand.tokens - decode.cached_tokens;
+
+  // A prompt computed here also stalls every stream here, and the next one to arrive.
+  const double here = prefill_seconds(decode, demand, prefix) * (load.streams + 2);
+  const double fetch = hand_off_seconds + (work_.kv_bytes(tail) / rates.fetch_bytes_per_second);
+  decode.sends_away = prefill != nullptr && (disaggregate == Disaggregate::always ||
+                                             (tail > short_tail_tokens && prefill->seconds + fetch < here));
+  double prompt = demand.has_source ? fetch : here;
+  if (decode.sends_away) prompt = prefill->seconds + fetch;
+
+  const double row = work_.flops(0, 1) / rates.flops_per_second;
+  const double step_without =
+      (work_.step_bytes(load.tokens_in_flight) / rates.read_bytes_per_second) + (load.streams * row);
+  const double step_added = (work_.kv_bytes(demand.tokens) / rates.read_bytes_per_second) + row;
+  const double reply =
+      std::min(demand.reply_tokens, typical_reply_tokens) * (step_without + (step_added * (load.streams + 1)));
+
+  // Without the blocks for it, a sequence waits for another to finish.
+  const bool must_wait = load.waiting_tokens + tail > decode.view->status().free_tokens;
+  const double commitment = prefix.is_own_history() ? 0 : replies_per_recent_start * recent_starts(decode);
+  decode.seconds = decode.view->backlog_seconds() + prompt + (reply * (1 + (must_wait ? 1 : 0) + commitment));
+}
+
+const RouteChooser::Option& RouteChooser::pick(const std::vector<Option>& options, RoutingPolicy policy, Pool pool) {
+  if (policy == RoutingPolicy::cost) return *std::ranges::min_element(options, {}, &Option::seconds);
+  // Starting from the next in turn makes least-requests break its ties evenly.
+  const uint64_t turn = turns_[pool]++;
+  const Option* best = &options[turn % options.size()];
+  for (size_t i = 1; policy == RoutingPolicy::least_requests && i < options.size(); ++i) {
+    const Option& option = options[(turn + i) % options.size()];
+    if (option.view->load().sequences < best->view->load().sequences) best = &option;
+  }
+  return *best;
+}
+
+// The worker with the session's history, else the one it had last, else its rendezvous hash among the uncrowded.
+const RouteChooser::Option& RouteChooser::home_of(const std::vector<Option>& options, uint64_t session,
+                                                  const Prefix& prefix) const {
+  double mean_starts = 0;
+  for (const Option& option : options) mean_starts += recent_starts(option) / static_cast<double>(options.size());
+  const std::string* last_home = homes_.find(session);
+  return *std::ranges::max_element(options, {}, [&](const Option& option) {
+    return std::tuple(prefix.is_own_history() && option.cached_tokens == prefix.tokens && prefix.forks == 1,
+                      last_home != nullptr && *last_home == *option.id,
+                      recent_starts(option) <= (crowded_factor * mean_starts) + 1,
+                      XXH3_64bits_withSeed(option.id->data(), option.id->size(), session));
+  });
+}
+
+double RouteChooser::recent_starts(const Option& option) const {
+  const auto entry = recent_starts_.find(*option.id);
+  return entry == recent_starts_.end() ? 0 : entry->second;
+}
+
+void RouteChooser::count_start(const std::string& worker) {
+  for (auto& [id, starts] : recent_starts_) starts *= recent_starts_fade;
+  std::erase_if(recent_starts_, [](const auto& entry) { return entry.second < 0.01; });
+  recent_starts_[worker] += 1;
+}
+
+}  // namespace troupe

@@ -1,0 +1,55 @@
+#include "cluster/routing/worker_view.hpp"
+
+#include <utility>
+
+#include "kv/prefix_match.hpp"
+
+namespace troupe {
+
+bool WorkerView::apply(const WorkerReport& report) {
+  status_ = report.status;
+  reported_ = report.sequences;
+  for (const SequenceLoad& sequence : reported_) expected_.erase(sequence.id);
+  total_up();
+
+  if (report.snapshot) cache_.clear();
+  for (const BlockHint hint : report.lost) cache_.erase(hint);
+  cache_.insert(report.gained.begin(), report.gained.end());
+  return std::exchange(last_number_, report.number) + 1 == report.number || report.snapshot;
+}
+
+void WorkerView::expect(const SequenceLoad& sequence) {
+  expected_[sequence.id] = sequence;
+  total_up();
+}
+
+void WorkerView::forget(SequenceId id) {
+  expected_.erase(id);
+  std::erase_if(reported_, [id](const SequenceLoad& sequence) { return sequence.id == id; });
+  total_up();
+}
+
+int32_t WorkerView::cached_tokens(const KvLayout& layout, std::span<const Digest> keys) const {
+  return block_tokens *
+         match_prefix(layout, keys, [this](const BlockName& name) { return cache_.contains(name.hint()); });
+}
+
+void WorkerView::total_up() {
+  load_ = {};
+  const auto add = [this](const SequenceLoad& sequence) {
+    ++load_.sequences;
+    load_.backlog_flops += work_.flops(sequence.tokens - sequence.to_compute, sequence.tokens);
+    if (sequence.generates) {
+      ++load_.streams;
+      load_.tokens_in_flight += sequence.tokens;
+    }
+    if (sequence.waiting) {
+      ++load_.waiting;
+      load_.waiting_tokens += sequence.tokens;
+    }
+  };
+  for (const SequenceLoad& sequence : reported_) add(sequence);
+  for (const auto& [id, sequence] : expected_) add(sequence);
+}
+
+}  // namespace troupe
