@@ -30,6 +30,8 @@ class CpuDevice final : public Device {
     return cpu::make_cpu_stream(machine_, shape);
   }
 
+  cpu::ThreadPool& pool() const { return *machine_.pool; }
+
  private:
   cpu::Machine machine_;
 };
@@ -42,6 +44,10 @@ Result<std::unique_ptr<Device>> make_cpu_device(const CpuOptions& options) {
   if (std::ranges::count(supported, chosen) == 0) return unsupported("this CPU cannot run ", to_string(chosen));
   auto pool = TROUPE_TRY(cpu::ThreadPool::start(options.threads, options.cores));
   return std::make_unique<CpuDevice>(cpu::kernels_for(chosen), std::move(pool));
+}
+
+Status set_cpu_threads(Device& device, int32_t threads, const std::vector<int32_t>& cores) {
+  return dynamic_cast<CpuDevice&>(device).pool().resize(threads, cores);
 }
 
 }  // namespace troupe

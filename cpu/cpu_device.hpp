@@ -26,4 +26,7 @@ struct CpuOptions {
 // Call this on the thread that will run the steps.
 Result<std::unique_ptr<Device>> make_cpu_device(const CpuOptions& options);
 
+// Gives a device from make_cpu_device other threads, between steps. Its results stay the same.
+Status set_cpu_threads(Device& device, int32_t threads, const std::vector<int32_t>& cores);
+
 }  // namespace troupe

@@ -54,8 +54,10 @@ class CpuStream final : public Stream {
       : kernels_(machine.kernels),
         pool_(*machine.pool),
         limits_(shape.limits),
-        attention_(machine, shape),
-        samplers_(pool_.threads(), Sampler(kernels_, shape.vocab_size)) {}
+        vocab_size_(shape.vocab_size),
+        attention_(machine, shape) {
+    fit_threads();
+  }
 
   void attach_kv(std::span<std::byte> pool) override { attention_.attach(pool); }
 
@@ -64,6 +66,7 @@ class CpuStream final : public Stream {
     for (const SampleRequest& sample : batch.samples) {
       TROUPE_ASSERT(sample.row >= 0 && sample.row < std::ssize(batch.tokens) && sample.params);
     }
+    fit_threads();
     batch_ = &batch;
     order_.restart();
     attention_.begin(batch);
@@ -140,6 +143,12 @@ class CpuStream final : public Stream {
   }
 
  private:
+  void fit_threads() {
+    if (std::ssize(samplers_) == pool_.threads()) return;
+    samplers_ = std::vector(pool_.threads(), Sampler(kernels_, vocab_size_));
+    attention_.fit_threads();
+  }
+
   int32_t count(Rows rows) const {
     return static_cast<int32_t>(rows == Rows::all ? batch_->tokens.size() : batch_->samples.size());
   }
@@ -180,6 +189,7 @@ class CpuStream final : public Stream {
   const Kernels& kernels_;
   ThreadPool& pool_;
   StepLimits limits_;
+  int32_t vocab_size_;
   PagedAttention attention_;
   ProductOrder order_;
   std::vector<Sampler> samplers_;  // one a thread

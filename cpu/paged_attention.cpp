@@ -20,17 +20,20 @@ PagedAttention::PagedAttention(Machine& machine, const StreamShape& shape)
       shape_(shape),
       group_heads_(shape.heads / shape.kv.kv_heads),
       partial_floats_(partial_header + pad_columns(shape.kv.head_dim)),
-      turns_(static_cast<size_t>(shape.limits.tokens) * shape.kv.head_dim),
-      scratch_(machine.pool->threads(),
-               std::vector<CacheLine>(3 * run_tokens * group_heads_ * partial_floats_ / line_floats)),
-      partials_(machine.pool->threads() * partial_bytes_per_thread / sizeof(CacheLine)) {
+      turns_(static_cast<size_t>(shape.limits.tokens) * shape.kv.head_dim) {
   const size_t most_runs = std::max(shape.limits.tokens, shape.limits.samples);
   tokens_.reserve(shape.limits.tokens);
   all_runs_.reserve(most_runs);
   sampled_runs_.reserve(most_runs);
   tiles_.reserve(most_runs * shape.kv.kv_heads);
+}
+
+void PagedAttention::fit_threads() {
+  const int32_t threads = machine_.pool->threads();
+  scratch_.resize(threads, std::vector<CacheLine>(3 * run_tokens * group_heads_ * partial_floats_ / line_floats));
+  partials_.resize(threads * partial_bytes_per_thread / sizeof(CacheLine));
   pieces_.reserve(partials_.size() * line_floats / group_heads_ / partial_floats_);
-  tile_partials_.reserve(static_cast<size_t>(tiles_to_balance) * machine.pool->threads());
+  tile_partials_.reserve(static_cast<size_t>(tiles_to_balance) * threads);
 }
 
 void PagedAttention::begin(const StepBatch& batch) {

@@ -13,6 +13,8 @@ class PagedAttention {
  public:
   PagedAttention(Machine& machine, const StreamShape& shape);
 
+  // Needed before the first step, and whenever the number of threads has changed.
+  void fit_threads();
   void attach(std::span<std::byte> pool) { pool_ = pool; }
   void begin(const StepBatch& batch);
   void run(Rows rows, const CpuActivations& qkv, const AttentionLayer& layer, const CpuActivations& out);

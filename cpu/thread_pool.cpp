@@ -61,27 +61,47 @@ void ThreadPool::Signal::wake() {
 }
 
 Result<std::unique_ptr<ThreadPool>> ThreadPool::start(int32_t threads, std::span<const int32_t> cores) {
+  std::unique_ptr<ThreadPool> pool(new ThreadPool());
+  TROUPE_TRY(pool->resize(threads, cores));
+  return pool;
+}
+
+ThreadPool::ThreadPool() {
+  sched_getaffinity(0, sizeof unpinned_, &unpinned_);
+}
+
+Status ThreadPool::resize(int32_t threads, std::span<const int32_t> cores) {
   if (threads < 1) return bad_input("a CPU device needs at least one thread");
   if (!cores.empty() && std::ssize(cores) != threads) {
     return bad_input(threads, " threads cannot be pinned to ", cores.size(), " cores");
   }
-  std::unique_ptr<ThreadPool> pool(new ThreadPool(threads, !cores.empty()));
+  stop_helpers();
+  // New threads inherit this one's cores.
+  sched_setaffinity(0, sizeof unpinned_, &unpinned_);
+  shares_ = std::vector<Share>(threads);
+  spin_ = !cores.empty();
   for (int32_t thread = 1; thread < threads; ++thread) {
     try {
-      pool->helpers_.emplace_back(&ThreadPool::serve, pool.get(), thread);
+      helpers_.emplace_back(&ThreadPool::serve, this, thread);
     } catch (const std::system_error& error) {
       return unavailable("cannot start ", threads, " threads: ", error.what());
     }
-    if (!cores.empty()) TROUPE_TRY(pin(pool->helpers_.back().native_handle(), cores[thread]));
+    if (!cores.empty()) TROUPE_TRY(pin(helpers_.back().native_handle(), cores[thread]));
   }
   if (!cores.empty()) TROUPE_TRY(pin(pthread_self(), cores[0]));
-  return pool;
+  return {};
 }
 
 ThreadPool::~ThreadPool() {
+  stop_helpers();
+}
+
+void ThreadPool::stop_helpers() {
   stopping_ = true;
   job_posted_.wake();
   for (std::thread& helper : helpers_) helper.join();
+  helpers_.clear();
+  stopping_ = false;
 }
 
 void ThreadPool::run_shared(int32_t count, const void* body, Call call) {

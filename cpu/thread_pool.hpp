@@ -3,6 +3,8 @@
 // Each thread starts on its own run of a job's tasks, then takes from the far end of the others'. A job ends when its
 // tasks have, so it never waits for a thread that is asleep or preempted unless that thread is inside a task.
 
+#include <sched.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -30,6 +32,9 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
+
+  // Between jobs, on thread 0. After an error the pool still works, with the threads that did start.
+  Status resize(int32_t threads, std::span<const int32_t> cores);
 
   int32_t threads() const { return static_cast<int32_t>(shares_.size()); }
 
@@ -81,14 +86,16 @@ class ThreadPool {
     std::condition_variable changed_;
   };
 
-  ThreadPool(int32_t threads, bool spin) : shares_(threads), spin_(spin) {}
+  ThreadPool();
 
+  void stop_helpers();
   void run_shared(int32_t count, const void* body, Call call);
   void take_tasks(int32_t thread);
   void serve(int32_t thread);
 
   std::vector<Share> shares_;
-  bool spin_;
+  bool spin_ = false;
+  cpu_set_t unpinned_{};  // where thread 0 could run at first
   std::vector<std::thread> helpers_;
   Signal job_posted_;
   Signal job_finished_;

@@ -39,6 +39,24 @@ TEST(ThreadPool, PinsItsThreads) {
   }).join();
 }
 
+TEST(ThreadPool, GrowsShrinksAndUnpins) {
+  std::thread([] {
+    const auto allowed_cores = [] {
+      cpu_set_t set;
+      sched_getaffinity(0, sizeof set, &set);
+      return CPU_COUNT(&set);
+    };
+    const int32_t all_cores = allowed_cores();
+    const auto pool = must(cpu::ThreadPool::start(1, std::vector{sched_getcpu()}));
+    for (const int32_t threads : {3, 1, 2}) {
+      must(pool->resize(threads, {}));
+      EXPECT_EQ(pool->threads(), threads);
+      pool->run(100, [&](cpu::Task /*task*/) { EXPECT_EQ(allowed_cores(), all_cores); });
+      expect_each_task_runs_once(*pool, 100);
+    }
+  }).join();
+}
+
 TEST(ThreadPool, RefusesWhatItCannotStart) {
   EXPECT_THAT(cpu::ThreadPool::start(0, {}), FailsWith("at least one"));
   EXPECT_THAT(cpu::ThreadPool::start(2, std::vector{0}), FailsWith("2 threads"));
