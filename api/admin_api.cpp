@@ -1,7 +1,5 @@
 #include "api/admin_api.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -22,13 +20,11 @@ constexpr size_t max_name_bytes = 256;
 constexpr size_t max_body_bytes = 8 * MiB;
 
 bool carries_token(const HttpRequest& request, const std::string& token) {
-  const std::string scheme = "Bearer ";
-  const std::string_view header = request.header("authorization");
-  if (header.size() != scheme.size() + token.size()) return false;
+  const std::string_view offered = request.bearer_token();
+  if (offered.size() != token.size()) return false;
   // In constant time, but for the token's length, which is no secret.
-  volatile int difference =
-      strncasecmp(std::string(header.substr(0, scheme.size())).c_str(), scheme.c_str(), scheme.size());
-  for (size_t i = 0; i < token.size(); ++i) difference = difference | (header[scheme.size() + i] ^ token[i]);
+  volatile int difference = 0;
+  for (size_t i = 0; i < token.size(); ++i) difference = difference | (offered[i] ^ token[i]);
   return difference == 0;
 }
 

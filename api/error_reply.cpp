@@ -47,6 +47,14 @@ HttpReply error_reply(const Error& error) {
   return reply_with(http_status(error.kind), error);
 }
 
+HttpReply unauthorised_reply() {
+  HttpReply reply = reply_with(
+      401,
+      bad_input("the API key is missing or unknown; send it as 'Authorization: Bearer KEY'").coded("invalid_api_key"));
+  reply.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return reply;
+}
+
 HttpReply refusal_reply(int status, const std::string& message) {
   return reply_with(status, {.message = message});
 }

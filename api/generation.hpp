@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -23,6 +24,7 @@ struct GenerationRequest {
   bool ignore_eos = false;
   bool starts_text = false;  // a chat reply, so it drops its first space if the tokenizer does; a completion keeps it
   std::vector<std::string> stop;
+  std::string tenant;
   std::string cache_salt;
   std::string affinity_key;  // empty when the client named no session
 
@@ -81,6 +83,8 @@ class Generator {
   virtual ~Generator() = default;
 
   virtual std::unique_ptr<Ticket> start(GenerationRequest request, EventSink sink) = 0;
+  // Nothing for a key that is not let in.
+  virtual std::optional<std::string> tenant_of(std::string_view api_key) const = 0;
   virtual bool healthy() const = 0;
   // The longest sequence, prompt and reply together, that both the model and the workers' pools can hold.
   virtual int32_t context_tokens() const = 0;

@@ -42,6 +42,11 @@ class IdentifiedResponder final : public Responder {
   std::string id_;
 };
 
+std::string_view api_key_of(const HttpRequest& request) {
+  const std::string_view bearer = request.bearer_token();
+  return bearer.empty() ? request.header("x-api-key") : bearer;
+}
+
 Status check_model_name(std::string_view name, const ServedModel& model) {
   if (name == model.name) return {};
   return not_found("the model `", name.substr(0, 256), "` does not exist; this server has `", model.name, "`")
@@ -62,6 +67,7 @@ Json model_json(const ServedModel& model, int64_t created, int32_t context_token
 struct InferenceApi::Call {
   HttpRequest request;
   std::string id;
+  std::string tenant;
   std::shared_ptr<Responder> responder;
   Json document;
 
@@ -129,8 +135,11 @@ void InferenceApi::handle(HttpRequest request, std::shared_ptr<Responder> respon
     return responder->send(std::move(reply));
   }
 
+  const auto tenant = generator_.tenant_of(api_key_of(request));
+  if (!tenant && route->serve != &InferenceApi::health) return responder->send(unauthorised_reply());
+
   WorkerPool& pool = request.body.size() <= largest_small_body ? small_requests_ : large_requests_;
-  auto call = std::make_shared<Call>(Call{std::move(request), id, responder});
+  auto call = std::make_shared<Call>(Call{std::move(request), id, tenant.value_or(""), responder});
   if (is_get) return run(*route, *call);
   // The job is the call's only owner, so that a large document is not freed on this thread either.
   if (!pool.submit([this, route, owned = std::move(call)] { run(*route, *owned); })) {
@@ -170,14 +179,14 @@ Status InferenceApi::describe_model(Call& call) {
 
 Status InferenceApi::chat(Call& call) {
   const Field body = TROUPE_TRY(call.read_body(*model_));
-  const openai::RequestContext context{call.request, call.id, model_, generator_.context_tokens()};
+  const openai::RequestContext context{call.request, call.id, call.tenant, model_, generator_.context_tokens()};
   relay(generator_, TROUPE_TRY(openai::read_chat_request(body, context)), call.responder);
   return {};
 }
 
 Status InferenceApi::complete(Call& call) {
   const Field body = TROUPE_TRY(call.read_body(*model_));
-  const openai::RequestContext context{call.request, call.id, model_, generator_.context_tokens()};
+  const openai::RequestContext context{call.request, call.id, call.tenant, model_, generator_.context_tokens()};
   relay(generator_, TROUPE_TRY(openai::read_completion_request(body, context)), call.responder);
   return {};
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <strings.h>
+
 #include <functional>
 #include <memory>
 #include <string>
@@ -26,6 +28,14 @@ struct HttpRequest {
       if (name == lower_case_name) return value;
     }
     return {};
+  }
+
+  // From "Authorization: Bearer TOKEN", or nothing.
+  std::string_view bearer_token() const {
+    constexpr std::string_view scheme = "Bearer ";
+    const std::string_view value = header("authorization");
+    const bool matches = value.size() > scheme.size() && strncasecmp(value.data(), scheme.data(), scheme.size()) == 0;
+    return matches ? value.substr(scheme.size()) : std::string_view();
   }
 };
 

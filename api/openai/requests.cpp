@@ -98,6 +98,7 @@ class RequestReader {
     TROUPE_TRY(refuse_formats(body_));
     order_.request = TROUPE_TRY(read_options(body_, context_.http, model_.vocab_size));
     order_.request.id = context_.id;
+    order_.request.tenant = context_.tenant;
     order_.streamed = TROUPE_TRY(body_["stream"].boolean(false));
     const Field options = body_["stream_options"];
     if (options && !options.is_object()) return options.invalid("must be an object");

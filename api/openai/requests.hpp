@@ -15,6 +15,7 @@ namespace troupe::openai {
 struct RequestContext {
   const HttpRequest& http;
   std::string id;
+  std::string tenant;
   std::shared_ptr<const ServedModel> model;
   int32_t context_tokens = 0;
 };

@@ -29,6 +29,7 @@ class ScriptedGenerator final : public Generator {
     return ticket;
   }
 
+  std::optional<std::string> tenant_of(std::string_view /*api_key*/) const override { return "default"; }
   bool healthy() const override { return is_healthy; }
   int32_t context_tokens() const override { return 100; }
 
