@@ -1,0 +1,69 @@
+#include "actors/control_wire.hpp"
+
+#include "actors/wire.hpp"
+
+namespace troupe::wire {
+
+static_assert(static_cast<int>(msg::ActorSpec::Goal::RETIRE) == static_cast<int>(Goal::retire));
+static_assert(static_cast<int>(msg::ActorSpec::Device::CUDA) == static_cast<int>(DeviceKind::cuda));
+static_assert(static_cast<int>(msg::NodeReport::Life::FAILED) == static_cast<int>(Life::failed));
+
+void write(msg::ActorSpec::Builder out, const ActorPlan& actor) {
+  out.setId(actor.id);
+  out.setPool(static_cast<msg::Pool>(actor.pool));
+  out.setNode(actor.node);
+  out.setGoal(static_cast<msg::ActorSpec::Goal>(actor.goal));
+  out.setStale(actor.stale);
+  out.setOnTrial(actor.on_trial);
+  out.setDevice(static_cast<msg::ActorSpec::Device>(actor.settings.device));
+  out.setThreads(actor.settings.threads.value_or(0));
+  out.setCpus(array(actor.settings.cpus));
+  out.setKvCacheBytes(actor.settings.kv_cache_bytes.value_or(0));
+  out.setMaxBatch(actor.settings.max_batch);
+  out.setChunkTokens(actor.settings.chunk_tokens);
+}
+
+ActorPlan read(msg::ActorSpec::Reader in) {
+  ActorPlan actor{.id = in.getId(),
+                  .pool = static_cast<Pool>(in.getPool()),
+                  .node = in.getNode(),
+                  .goal = static_cast<Goal>(in.getGoal()),
+                  .stale = in.getStale(),
+                  .on_trial = in.getOnTrial(),
+                  .settings = {.device = static_cast<DeviceKind>(in.getDevice()),
+                               .cpus = to_vector<int32_t>(in.getCpus()),
+                               .max_batch = in.getMaxBatch(),
+                               .chunk_tokens = in.getChunkTokens()}};
+  if (in.getThreads() > 0) actor.settings.threads = in.getThreads();
+  if (in.getKvCacheBytes() > 0) actor.settings.kv_cache_bytes = in.getKvCacheBytes();
+  return actor;
+}
+
+ActorSighting read(msg::NodeReport::Actor::Reader in) {
+  const auto status = in.getStatus();
+  return {.life = static_cast<Life>(in.getLife()),
+          .pid = status.getPid(),
+          .port = status.getPort(),
+          .pool = static_cast<Pool>(status.getPool()),
+          .draining = status.getDraining(),
+          .settled = status.getSettled(),
+          .routed = status.getRouted(),
+          .restarts = in.getRestarts(),
+          .error = in.getError()};
+}
+
+void write(msg::RouterOrders::Builder out, const ClusterConfig& config) {
+  const RoutingConfig& routing = config.routing;
+  out.setDisaggregate(static_cast<msg::RouterOrders::Disaggregate>(routing.disaggregate));
+  out.setPolicy(static_cast<msg::RouterOrders::Policy>(routing.policy));
+  out.setMaxQueue(routing.max_queue);
+  if (routing.max_wait) {
+    out.setMaxWaitMs(std::max<int64_t>(1, std::chrono::ceil<std::chrono::milliseconds>(*routing.max_wait).count()));
+  }
+  fill(out.initApiKeys(config.api_keys.size()), config.api_keys, [](auto entry, const ApiKey& key) {
+    entry.setTenant(key.tenant);
+    entry.setSha256(wire::data(sha256(key.key)));
+  });
+}
+
+}  // namespace troupe::wire

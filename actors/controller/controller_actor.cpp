@@ -1,0 +1,193 @@
+// The controller's dealings with agents. Its commands are in controller_reports.cpp and controller_changes.cpp.
+
+#include "actors/controller/controller_actor.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "actors/control_wire.hpp"
+#include "actors/controller/answer_json.hpp"
+#include "actors/wire.hpp"
+
+namespace troupe {
+namespace {
+
+// A restarted controller would otherwise take nodes that it has not dialled yet for dead.
+constexpr Duration longest_roll_call = std::chrono::seconds(4);
+constexpr Duration longest_drain = std::chrono::seconds(30);
+
+}  // namespace
+
+ControllerActor::ControllerActor(caf::actor_config& config, ChildSetup setup, ControllerParts parts)
+    : ChildActor(config, std::move(setup)),
+      parts_(std::move(parts)),
+      agents_(*this, dialer(),
+              {.up = [this](const std::string& name, const caf::actor&) { nodes_[name].orders = {}; },
+               .down =
+                   [this](const std::string& name) {
+                     if (seen_.nodes.erase(name) > 0 && ending_ == Ending::none) spdlog::warn("lost node {}", name);
+                     if (nodes_.contains(name)) nodes_[name].report.reset();
+                   }}) {}
+
+caf::message_handler ControllerActor::handlers() {
+  // A new cluster's first orders are its whole plan, so there is nothing to wait for.
+  heard_enough_ = !desired().roster().whole;
+  after(longest_roll_call, [this] { heard_enough_ = true; });
+  return {on<msg::ToController>([this](const auto& packet) { receive(packet); })};
+}
+
+void ControllerActor::command(const admin::Command& command, const admin::Reply& reply) {
+  std::visit([&](const auto& chosen) { run(chosen, reply); }, command);
+}
+
+void ControllerActor::receive(const Packet<msg::ToController>& packet) {
+  const std::string* node = agents_.name_of(sender().address());
+  if (node == nullptr || !nodes_.contains(*node)) return;
+  const auto message = *packet;
+  if (message.isReport()) {
+    take_report(*node, packet);
+  } else if (message.isDown()) {
+    run(admin::Down{}, [](const auto&) {});
+  } else if (const auto query = queries_.extract(message.getAnswer().getId())) {
+    query.mapped()(to_json(message.getAnswer()));
+  }
+}
+
+void ControllerActor::take_report(const std::string& name, const Packet<msg::ToController>& packet) {
+  const auto report = (*packet).getReport();
+  Node& node = nodes_.at(name);
+  std::string refusal;
+  if (report.getProtocol() != msg::PROTOCOL_VERSION) {
+    refusal =
+        concat("refused at joining: its protocol version is ", report.getProtocol(), ", not ", msg::PROTOCOL_VERSION);
+  } else if (name != report.getNode().cStr()) {
+    refusal = concat("refused at joining: the name of the agent at its address is '", report.getNode().cStr(), "'");
+  }
+  if (std::exchange(node.refusal, refusal) != refusal && !refusal.empty()) spdlog::error("node {} {}", name, refusal);
+  if (!refusal.empty()) return;
+
+  if (seen_.nodes.insert(name).second && desired().config().nodes.size() > 1) spdlog::info("node {} joined", name);
+  node.report = packet;
+}
+
+ChildActor::Condition ControllerActor::advance() {
+  seen_.actors.clear();
+  for (const auto& [name, node] : nodes_) {
+    if (!node.report) continue;
+    for (const auto actor : (**node.report).getReport().getActors()) {
+      seen_.actors[actor.getStatus().getId()] = wire::read(actor);
+    }
+  }
+  heard_enough_ = heard_enough_ || seen_.nodes.size() == desired().config().nodes.size();
+  if (heard_enough_ && ending_ == Ending::none) reconcile();
+  link_nodes();
+  give_orders();
+  if (ending_ == Ending::draining || ending_ == Ending::overdue) stop_cluster();
+  return {};
+}
+
+void ControllerActor::reconcile() {
+  const Status outcome = desired().reconcile(seen_);
+  if (!outcome) {
+    spdlog::error("{}", outcome.error().message);
+    if (const auto before = std::exchange(before_apply_, std::nullopt)) {
+      parts_.state.source = before->first;
+      desired().apply(before->second);
+      // Agents report when something changes, which nothing else may now do.
+      post(handle(), [] {});
+    }
+  }
+  if (const Status saved = parts_.state.save(); !saved) {
+    spdlog::error("a restarted controller would forget recent changes: {}", saved.error().message);
+  }
+  // An actor that has left the plan may still be running.
+  const auto planned = [&](const auto& entry) { return entry.first == actor_id() || desired().find(entry.first); };
+  if (!outcome || (desired().converged(seen_) && std::ranges::all_of(seen_.actors, planned))) finish_changes(outcome);
+}
+
+void ControllerActor::link_nodes() {
+  const auto& listed = desired().config().nodes;
+  for (const NodeConfig& node : listed) nodes_[node.name].address = node.address;
+  nodes_[listed.front().name].address = agent_address();
+
+  // A node that has left the file is told to stop once its actors have been replaced.
+  std::erase_if(nodes_, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    if (before_apply_ || std::ranges::count(listed, name, &NodeConfig::name) > 0) return false;
+    if (std::ranges::count(desired().roster().actors, name, &ActorPlan::node) > 0) return false;
+    tell<msg::ToAgent>(agents_.find(name), [](auto message) { message.setStop(); });
+    seen_.nodes.erase(name);
+    return true;
+  });
+  std::map<std::string, Address> addresses;
+  for (const auto& [name, node] : nodes_) addresses[name] = node.address;
+  agents_.want(addresses);
+}
+
+void ControllerActor::give_orders() {
+  std::map<std::string, std::vector<ActorPlan>> actors_on;
+  std::vector<std::pair<std::string, Address>> workers;
+  for (ActorPlan actor : desired().roster().actors) {
+    const ActorSighting sighting = seen_.of(actor);
+    if (actor.pool != Pool::router && sighting.life == Life::up) {
+      workers.emplace_back(actor.id, Address{nodes_.at(actor.node).address.host, sighting.port});
+    }
+    if (actor.pool == Pool::router && ending_ != Ending::none) actor.goal = Goal::drain;
+    actors_on[actor.node].push_back(std::move(actor));
+  }
+
+  for (auto& [name, node] : nodes_) {
+    const caf::actor agent = agents_.find(name);
+    if (!agent) continue;
+    const auto orders = Packet<msg::ToAgent>::make([&, &node_name = name](msg::ToAgent::Builder message) {
+      auto out = message.initOrders();
+      out.setProtocol(msg::PROTOCOL_VERSION);
+      out.setNode(node_name);
+      out.setIdentity(*parts_.identity);
+      wire::fill(out.initActors(actors_on[node_name].size()), actors_on[node_name],
+                 [](auto entry, const ActorPlan& actor) { wire::write(entry, actor); });
+      if (node_name == desired().config().nodes.front().name) out.setConfigText(wire::data(parts_.state.source.text));
+
+      auto routers = out.initRouters();
+      wire::write(routers, desired().config());
+      routers.setWhole(desired().roster().whole);
+      wire::fill(routers.initWorkers(workers.size()), workers, [](auto entry, const auto& worker) {
+        entry.setId(worker.first);
+        wire::write(entry.initAddress(), worker.second);
+      });
+    });
+    if (std::exchange(node.orders, orders) != orders) send(agent, orders);
+  }
+}
+
+void ControllerActor::run(const admin::Down& /*command*/, const admin::Reply& reply) {
+  if (ending_ == Ending::none) {
+    finish_changes(unavailable("the cluster is stopping"));
+    ending_ = Ending::draining;
+    after(longest_drain, [this] { ending_ = std::max(ending_, Ending::overdue); });
+  }
+  changes_.push_back({{"every node is stopping"}, reply});
+}
+
+// Workers stay until the routers of every node have finished their requests.
+void ControllerActor::stop_cluster() {
+  const auto busy = [&](const ActorPlan& actor) {
+    const ActorSighting sighting = seen_.of(actor);
+    return actor.pool == Pool::router && sighting.life == Life::up && !(sighting.draining && sighting.settled);
+  };
+  if (ending_ != Ending::overdue && (!heard_enough_ || std::ranges::any_of(desired().roster().actors, busy))) return;
+  ending_ = Ending::told;
+  finish_changes({});
+  // The first node's agent ends this process, so it is told last, when the answers and the other orders have left.
+  parts_.close_door([this, self = handle()] {
+    post(self, [this] {
+      const std::string& first = desired().config().nodes.front().name;
+      const auto stop = Packet<msg::ToAgent>::make([](auto message) { message.setStop(); });
+      for (const auto& [name, node] : nodes_) {
+        if (name != first) send(agents_.find(name), stop);
+      }
+      send(agents_.find(first), stop);
+    });
+  });
+}
+
+}  // namespace troupe

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/child_actor.hpp"
+#include "actors/controller/saved_state.hpp"
+#include "api/admin_command.hpp"
+#include "base/ids.hpp"
+
+namespace troupe {
+
+struct ControllerParts {
+  ControllerState state;
+  Packet<msg::ModelIdentity> identity;
+  // Stops taking commands, and calls its argument when the last answer has been sent.
+  std::function<void(std::function<void()>)> close_door;
+};
+
+// Holds the desired state, gives every agent its orders, and answers operators. No request depends on it.
+class ControllerActor : public ChildActor {
+ public:
+  ControllerActor(caf::actor_config& config, ChildSetup setup, ControllerParts parts);
+
+  // Called through post().
+  void command(const admin::Command& command, const admin::Reply& reply);
+
+ private:
+  using Json = nlohmann::ordered_json;
+
+  struct Node {
+    Address address;
+    Packet<msg::ToAgent> orders;                      // the last that were sent
+    std::optional<Packet<msg::ToController>> report;  // none until it has joined
+    std::string refusal;
+  };
+
+  // A change that is waiting for the cluster to converge.
+  struct Change {
+    std::vector<std::string> lines;
+    admin::Reply reply;
+  };
+
+  caf::message_handler handlers() override;
+  void peer_lost(const caf::actor_addr& actor) override { agents_.lost(actor); }
+  void answer(msg::Query::Reader /*query*/, msg::Answer::Builder /*answer*/) override {}
+  Condition advance() override;
+
+  void receive(const Packet<msg::ToController>& packet);
+  void take_report(const std::string& name, const Packet<msg::ToController>& packet);
+  void link_nodes();
+  void give_orders();
+  void reconcile();
+  void stop_cluster();
+
+  void run(const admin::Overview& command, const admin::Reply& reply);
+  void run(const admin::Actors& command, const admin::Reply& reply);
+  void run(const admin::Inspect& command, const admin::Reply& reply);
+  void run(const admin::Trace& command, const admin::Reply& reply);
+  void run(const admin::Logs& command, const admin::Reply& reply);
+  void ask(const std::string& actor, const std::function<void(msg::Query::Builder)>& fill, const admin::Reply& reply);
+  void ask(const std::string& node, const std::string& actor, const std::function<void(msg::Query::Builder)>& fill,
+           const admin::Reply& reply);
+  void inspect(const Json& row, const std::function<void(Json)>& take);
+  Json actor_rows() const;
+  Result<Json> actor_row(const std::string& id) const;
+  Json node_rows() const;
+  Json pool_rows() const;
+
+  void run(const admin::Scale& command, const admin::Reply& reply);
+  void run(const admin::Drain& command, const admin::Reply& reply);
+  void run(const admin::Resume& command, const admin::Reply& reply);
+  void run(const admin::Move& command, const admin::Reply& reply);
+  void run(const admin::Apply& command, const admin::Reply& reply);
+  void run(const admin::Down& command, const admin::Reply& reply);
+  void change(const admin::Reply& reply, const std::function<Result<std::vector<std::string>>()>& edit);
+  void finish_changes(const Status& outcome);
+
+  DesiredState& desired() { return parts_.state.desired; }
+  const DesiredState& desired() const { return parts_.state.desired; }
+
+  ControllerParts parts_;
+  Links agents_;
+  std::map<std::string, Node> nodes_;
+  Sightings seen_;
+  std::map<uint64_t, admin::Reply> queries_;
+  uint64_t next_query_ = random_u64();
+  std::vector<Change> changes_;
+  // What to go back to if the file being applied does not work.
+  std::optional<std::pair<ConfigSource, ClusterConfig>> before_apply_;
+  bool heard_enough_ = false;
+  enum class Ending : uint8_t { none, draining, overdue, told } ending_ = Ending::none;
+};
+
+}  // namespace troupe

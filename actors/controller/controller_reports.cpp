@@ -1,0 +1,187 @@
+// Commands that look at the cluster.
+
+#include "actors/controller/controller_actor.hpp"
+#include "cluster/control/actor_ids.hpp"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Short, since one frozen actor holds up `status` for this long.
+constexpr Duration query_timeout = std::chrono::seconds(2);
+
+Json or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
+Json row_of(const std::string& id, std::string_view pool, const std::string& node, const ActorSighting& sighting,
+            bool leaving) {
+  const char* state = "down";
+  if (sighting.life == Life::starting) state = "starting";
+  if (sighting.life == Life::up) state = leaving || sighting.draining ? "draining" : "ready";
+  return {{"id", id},
+          {"pool", pool},
+          {"node", node},
+          {"pid", sighting.pid == 0 ? Json() : Json(sighting.pid)},
+          {"state", state},
+          {"restarts", sighting.restarts},
+          {"error", or_null(sighting.error)}};
+}
+
+Json sum_tenants(const Json& actors) {
+  std::map<std::string, Json> by_name;
+  for (const Json& actor : actors) {
+    for (const Json& tenant : actor.value("tenants", Json::array())) {
+      const auto [sum, is_new] = by_name.emplace(tenant["name"], tenant);
+      for (const auto& [key, count] : tenant.items()) {
+        if (!is_new && count.is_number()) sum->second[key] = sum->second[key].get<uint64_t>() + count.get<uint64_t>();
+      }
+    }
+  }
+  Json tenants = Json::array();
+  for (const auto& [name, sum] : by_name) tenants.push_back(sum);
+  return tenants;
+}
+
+// An id is "router-N-HEX", perhaps behind an API's own prefix such as "chatcmpl-".
+std::string bare_request_id(const std::string& id) {
+  const size_t start = id.find("router-");
+  return start == std::string::npos ? "" : id.substr(start);
+}
+
+}  // namespace
+
+Json ControllerActor::actor_rows() const {
+  Json rows = Json::array();
+  for (const Pool pool : {Pool::router, Pool::prefill, Pool::decode}) {
+    for (const ActorPlan& actor : desired().roster().actors) {
+      if (actor.pool != pool) continue;
+      rows.push_back(row_of(actor.id, to_string(pool), actor.node, seen_.of(actor), actor.goal != Goal::serve));
+    }
+  }
+  const ActorPlan self{.id = controller_id, .node = desired().config().nodes.front().name};
+  const ActorSighting sighting{.life = Life::up, .pid = getpid(), .restarts = seen_.of(self).restarts};
+  rows.push_back(row_of(self.id, self.id, self.node, sighting, false));
+  for (const auto& [name, node] : nodes_) {
+    ActorSighting agent{.life = Life::down, .error = node.refusal.empty() ? agents_.error(name) : node.refusal};
+    if (node.report) agent = {.life = Life::up, .pid = (**node.report).getReport().getPid()};
+    rows.push_back(row_of(agent_id(name), "node", name, agent, false));
+  }
+  return rows;
+}
+
+Result<Json> ControllerActor::actor_row(const std::string& id) const {
+  for (const Json& row : actor_rows()) {
+    if (row["id"] == id) return row;
+  }
+  return not_found("there is no actor '", id, "'; `troupe actors` lists them");
+}
+
+Json ControllerActor::node_rows() const {
+  Json rows = Json::array();
+  for (const Json& actor : actor_rows()) {
+    if (actor["pool"] != "node") continue;
+    rows.push_back({{"name", actor["node"]},
+                    {"address", to_string(nodes_.at(actor["node"]).address)},
+                    {"state", actor["state"]},
+                    {"error", actor["error"]}});
+  }
+  return rows;
+}
+
+Json ControllerActor::pool_rows() const {
+  Json rows = Json::array();
+  for (const auto& [pool, replicas] : desired().roster().replicas) {
+    rows.push_back({{"name", to_string(pool)}, {"replicas", replicas}, {"ready", desired().ready(pool, seen_)}});
+  }
+  return rows;
+}
+
+void ControllerActor::ask(const std::string& actor, const std::function<void(msg::Query::Builder)>& fill,
+                          const admin::Reply& reply) {
+  const auto row = actor_row(actor);
+  if (!row) return reply(row.error());
+  ask((*row)["node"], actor, fill, reply);
+}
+
+void ControllerActor::ask(const std::string& node, const std::string& actor,
+                          const std::function<void(msg::Query::Builder)>& fill, const admin::Reply& reply) {
+  if (!seen_.nodes.contains(node)) return reply(unavailable("node ", node, " is not connected"));
+  const uint64_t id = next_query_++;
+  queries_[id] = reply;
+  tell<msg::ToAgent>(agents_.find(node), [&](msg::ToAgent::Builder message) {
+    auto query = message.initQuery();
+    query.setId(id);
+    query.setActor(actor);
+    fill(query);
+  });
+  after(query_timeout, [this, id, actor] {
+    if (const auto query = queries_.extract(id)) query.mapped()(unavailable(actor, " does not answer"));
+  });
+}
+
+void ControllerActor::inspect(const Json& row, const std::function<void(Json)>& take) {
+  const auto merge = [row, take](const Result<Json>& details) {
+    Json merged = row;
+    if (details) merged.update(*details);
+    if (!details && merged["error"].is_null()) merged["error"] = details.error().message;
+    take(std::move(merged));
+  };
+  if (row["id"] != controller_id) return ask(row["node"], row["id"], [](auto query) { query.setInspect(); }, merge);
+  merge(Json{{"config", parts_.state.source.file.string()},
+             {"waiting_changes", changes_.size()},
+             {"pools", pool_rows()},
+             {"nodes", node_rows()}});
+}
+
+void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply& reply) {
+  const auto actors = std::make_shared<Json>(actor_rows());
+  const auto unanswered = std::make_shared<size_t>(actors->size());
+  for (size_t i = 0; i < actors->size(); ++i) {
+    inspect(Json((*actors)[i]), [this, actors, unanswered, i, reply](Json details) {
+      (*actors)[i] = std::move(details);
+      if (--*unanswered > 0) return;
+      const auto healthy = [](const Json& actor) { return actor.value("healthy", false); };
+      reply(Json{{"model", desired().config().model},
+                 {"listen", to_string(desired().config().listen)},
+                 {"healthy", std::any_of(actors->begin(), actors->end(), healthy)},
+                 {"nodes", node_rows()},
+                 {"pools", pool_rows()},
+                 {"actors", *actors},
+                 {"tenants", sum_tenants(*actors)}});
+    });
+  }
+}
+
+void ControllerActor::run(const admin::Actors& /*command*/, const admin::Reply& reply) {
+  reply(actor_rows());
+}
+
+void ControllerActor::run(const admin::Inspect& command, const admin::Reply& reply) {
+  const auto row = actor_row(command.actor);
+  if (!row) return reply(row.error());
+  inspect(*row, reply);
+}
+
+void ControllerActor::run(const admin::Trace& command, const admin::Reply& reply) {
+  const std::string id = bare_request_id(command.request);
+  const std::string router = id.substr(0, id.rfind('-'));
+  if (!desired().find(router)) {
+    return reply(not_found("no running router made the request id '", command.request,
+                           "'; a reply's x-request-id header has its id"));
+  }
+  ask(router, [&](auto query) { query.setTrace(id); }, reply);
+}
+
+void ControllerActor::run(const admin::Logs& command, const admin::Reply& reply) {
+  const auto fill = [&](msg::Query::Builder query) {
+    command.cursor ? query.setLogSince(*command.cursor) : query.setLogTail(command.lines);
+  };
+  ask(command.actor, fill, [reply](Result<Json> log) {
+    if (log && (*log)["text"].is_null()) (*log)["text"] = "";
+    reply(std::move(log));
+  });
+}
+
+}  // namespace troupe

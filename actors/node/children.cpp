@@ -1,0 +1,246 @@
+#include "actors/node/children.hpp"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "actors/process/child_main.hpp"
+#include "actors/process/state_folder.hpp"
+#include "actors/wire.hpp"
+#include "cluster/control/memory_share.hpp"
+#include "model/model.hpp"
+
+namespace troupe {
+namespace {
+
+using Life = msg::NodeReport::Life;
+
+// A frozen child may yet wake with its cache, so it is given this long before it is replaced.
+constexpr Duration longest_silence = std::chrono::seconds(60);
+
+auto launch_settings(msg::ActorSpec::Reader spec) {
+  return std::tuple(spec.getPool() == msg::Pool::ROUTER, spec.getDevice(), spec.getKvCacheBytes(), spec.getMaxBatch(),
+                    spec.getChunkTokens());
+}
+
+}  // namespace
+
+bool Children::Child::is_worker() const {
+  return (*spec).getPool() == msg::Pool::PREFILL || (*spec).getPool() == msg::Pool::DECODE;
+}
+
+Children::Children(const NodeFacts& node, std::optional<Listener> listen, std::optional<Listener> admin)
+    : node_(node), listen_(std::move(listen)), admin_(std::move(admin)) {
+  if (!admin_) return;
+  children_[controller_id].spec = Packet<msg::ActorSpec>::make([&](msg::ActorSpec::Builder spec) {
+    spec.setId(controller_id);
+    spec.setPool(msg::Pool::CONTROLLER);
+    spec.setNode(node.name);
+  });
+}
+
+void Children::obey(Packet<msg::Orders> orders) {
+  // A cluster that was started afresh may use an old id for something else.
+  const bool same_model = Packet<msg::ModelIdentity>::copy_of((*orders).getIdentity()) ==
+                          Packet<msg::ModelIdentity>::copy_of((*orders_).getIdentity());
+  orders_ = std::move(orders);
+  for (auto& [id, child] : children_) child.dismissed = id != controller_id;
+  for (const auto spec : (*orders_).getActors()) {
+    Child& child = children_[spec.getId()];
+    if (!same_model || launch_settings(spec) != launch_settings(*child.spec)) child.process.kill();
+    child.spec = Packet<msg::ActorSpec>::copy_of(spec);
+    child.dismissed = false;
+  }
+  for (const auto& [id, child] : children_) {
+    if (child.dismissed) child.process.kill();
+  }
+  share_cores_out();
+}
+
+void Children::share_cores_out() {
+  std::vector<Child*> workers;
+  std::vector<CoreDemand> demands;
+  for (auto& [id, child] : children_) {
+    if (!child.is_worker() || child.dismissed) continue;
+    workers.push_back(&child);
+    demands.push_back({(*child.spec).getThreads(), wire::to_vector<int32_t>((*child.spec).getCpus())});
+  }
+  const std::vector<CoreShare> shares = share_cores(demands, node_.machine.cores);
+  for (size_t i = 0; i < workers.size(); ++i) workers[i]->share = shares[i];
+}
+
+Status Children::supervise(Time now) {
+  Status outcome;
+  for (auto& [id, child] : children_) {
+    if (Status reaped = reap(id, child, now); !reaped) outcome = reaped;
+    if (child.silent_since && now - *child.silent_since >= longest_silence) {
+      child.silent_since.reset();
+      child.process.kill();
+    }
+  }
+  std::erase_if(children_, [](const auto& entry) { return entry.second.dismissed && !entry.second.process.running(); });
+  // With no router to accept them, connections would hang instead of being refused.
+  const auto is_router = [](const auto& entry) { return (*entry.second.spec).getPool() == msg::Pool::ROUTER; };
+  if ((*orders_).hasNode() && std::ranges::none_of(children_, is_router)) listen_.reset();
+
+  for (auto& [id, child] : children_) {
+    if (stopping_ || child.dismissed || !child.process.due(now)) continue;
+    if (const Status started = child.process.started(launch(child), now); !started) {
+      child.life = Life::FAILED;
+      child.error = started.error().message;
+      child.promised_bytes = 0;
+      outcome = started.error().within(id);
+    } else if (child.life != Life::FAILED) {
+      child.life = Life::STARTING;
+    }
+  }
+  return outcome;
+}
+
+Status Children::reap(const std::string& id, Child& child, Time now) {
+  const auto ending = child.process.reap(now);
+  if (!ending) return {};
+  child.actor = nullptr;
+  child.status = {};
+  child.silent_since.reset();
+  child.promised_bytes = 0;
+  if (const auto failure = Packet<msg::Error>::parse(read_all(child.failure_file.get()));
+      failure && (**failure).hasMessage()) {
+    child.life = Life::FAILED;
+    child.error = (**failure).getMessage();
+    return wire::read(**failure).within(id);
+  }
+  const bool was_starting = std::exchange(child.life, Life::DOWN) == Life::STARTING;
+  child.error = "it " + *ending;
+  if (child.dismissed || stopping_) return {};
+  if (was_starting) return unavailable(id, ' ', *ending, " while starting");
+  spdlog::warn("{} {}; starting it again", id, *ending);
+  return {};
+}
+
+Result<uint64_t> Children::promise_memory(Child& child) {
+  const auto spec = *child.spec;
+  TROUPE_TRY(check_device(static_cast<DeviceKind>(spec.getDevice())));
+  TROUPE_TRY(check_cpus(wire::to_vector<int32_t>(spec.getCpus()), node_.machine.cores));
+  const auto to_start = std::ranges::count_if(
+      children_, [](const auto& entry) { return entry.second.is_worker() && entry.second.promised_bytes == 0; });
+  const StepLimits limits{spec.getMaxBatch() + spec.getChunkTokens(), spec.getMaxBatch()};
+  const MemoryDemand demand{model_memory_bytes(node_.model, limits), spec.getKvCacheBytes()};
+  const uint64_t kv_bytes =
+      TROUPE_TRY(grant_kv_bytes(demand, node_.machine.memory_bytes - promised_bytes(), static_cast<int32_t>(to_start)));
+  child.promised_bytes = demand.model_bytes + kv_bytes;
+  return kv_bytes;
+}
+
+Result<Subprocess> Children::launch(Child& child) {
+  const auto spec = *child.spec;
+  const bool is_controller = spec.getPool() == msg::Pool::CONTROLLER;
+  const uint64_t kv_bytes = child.is_worker() ? TROUPE_TRY(promise_memory(child)) : 0;
+  if (spec.getPool() == msg::Pool::ROUTER && !listen_) listen_ = TROUPE_TRY(bind_listener(node_.config.listen));
+
+  child.assignment = assignment_of(child);
+  const auto launch = Packet<msg::Launch>::make([&](msg::Launch::Builder out) {
+    out.setSpec(spec);
+    out.getSpec().setKvCacheBytes(kv_bytes);
+    out.setAssignment(*child.assignment);
+    wire::write(out.initAgent(), node_.address);
+    out.setAgentPid(getpid());
+    if (node_.config.tls) out.setTlsFolder(node_.config.tls->string());
+    out.setStateDir(node_.config.state_dir.string());
+    out.setLogFile(StateFolder(node_.config.state_dir).log_file(spec.getId()).string());
+    out.setModelName(node_.config.model);
+    out.setModelFolder(node_.model_folder.string());
+    out.setIdentity(is_controller ? *node_.identity : (*orders_).getIdentity());
+    if (!is_controller) return;
+    out.setConfigPath(node_.config_file.string());
+    out.setConfigText(wire::data(node_.config_text));
+  });
+  const kj::AutoCloseFd launch_file = TROUPE_TRY(memory_file(launch.bytes()));
+  child.failure_file = TROUPE_TRY(memory_file());
+  std::map<int, int> descriptors{{launch_descriptor, launch_file.get()},
+                                 {failure_descriptor, child.failure_file.get()}};
+  if (!child.is_worker()) descriptors[socket_descriptor] = (is_controller ? admin_ : listen_)->fd();
+  // This very binary, even if its file has been replaced since.
+  return Subprocess::start("/proc/self/exe", {"troupe", "actor", spec.getId()}, descriptors);
+}
+
+std::optional<Time> Children::next_deadline() const {
+  Time soonest = Time::max();
+  for (const auto& [id, child] : children_) {
+    if (!child.process.running() && !stopping_) soonest = std::min(soonest, child.process.next_start());
+    if (child.silent_since) soonest = std::min(soonest, *child.silent_since + longest_silence);
+  }
+  return soonest == Time::max() ? std::nullopt : std::optional(soonest);
+}
+
+bool Children::heard_from(const caf::actor& actor, msg::ChildStatus::Reader status) {
+  const auto entry = children_.find(status.getId());
+  if (entry == children_.end() || entry->second.process.pid() != status.getPid()) return false;
+  Child& child = entry->second;
+  // An assignment may have been lost with the connection.
+  if (std::exchange(child.actor, actor) != actor) child.assignment = {};
+  child.life = Life::UP;
+  child.error.clear();
+  child.silent_since.reset();
+  child.status = Packet<msg::ChildStatus>::copy_of(status);
+  return true;
+}
+
+void Children::lost(const caf::actor_addr& actor, Time now) {
+  for (auto& [id, child] : children_) {
+    if (!child.actor || child.actor != actor) continue;
+    child.actor = nullptr;
+    child.status = {};
+    child.life = Life::DOWN;
+    child.error = "it does not answer";
+    child.silent_since = now;
+  }
+}
+
+Packet<msg::Assignment> Children::assignment_of(const Child& child) const {
+  const auto spec = *child.spec;
+  return Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
+    const bool is_router = spec.getPool() == msg::Pool::ROUTER;
+    out.setPool(spec.getPool());
+    out.setDraining(spec.getGoal() != msg::ActorSpec::Goal::SERVE || (is_router && stopping_) ||
+                    (child.is_worker() && workers_draining_));
+    out.setThreads(child.share.threads);
+    out.setCores(wire::array(child.share.cores));
+    if (is_router) out.setRouters((*orders_).getRouters());
+  });
+}
+
+std::vector<const Children::Child*> Children::reassign() {
+  std::vector<const Child*> changed;
+  for (auto& [id, child] : children_) {
+    if (!child.is_up() || child.dismissed) continue;
+    const auto before = std::exchange(child.assignment, assignment_of(child));
+    if (before != child.assignment) changed.push_back(&child);
+  }
+  return changed;
+}
+
+void Children::drain_routers() {
+  stopping_ = true;
+  listen_.reset();
+}
+
+bool Children::all_settled() const {
+  return std::ranges::all_of(children_, [](const auto& entry) {
+    const auto status = *entry.second.status;
+    return entry.first == controller_id || !entry.second.is_up() || (status.getDraining() && status.getSettled());
+  });
+}
+
+uint64_t Children::promised_bytes() const {
+  uint64_t total = 0;
+  for (const auto& [id, child] : children_) total += child.promised_bytes;
+  return total;
+}
+
+bool Children::serving() const {
+  return (*orders_).getRouters().getWhole() && std::ranges::all_of(children_, [](const auto& entry) {
+           return (*entry.second.spec).getPool() != msg::Pool::ROUTER || (*entry.second.status).getRouted();
+         });
+}
+
+}  // namespace troupe

@@ -1,0 +1,52 @@
+#include "actors/process/model_folder.hpp"
+
+#include "actors/wire.hpp"
+#include "model/files/config_reader.hpp"
+#include "model/files/file_io.hpp"
+#include "model/files/fingerprint.hpp"
+#include "text/chat_template.hpp"
+
+namespace troupe {
+
+Result<ModelFolder> ModelFolder::open(const std::filesystem::path& folder) {
+  ModelConfig config = TROUPE_TRY(read_model_config(folder));
+  Checkpoint checkpoint = TROUPE_TRY(Checkpoint::open(folder));
+  TROUPE_TRY(checkpoint.check(config));
+  const auto tokenizer_file = folder / "tokenizer.json";
+  auto tokenizer = std::make_shared<const Tokenizer>(TROUPE_TRY(Tokenizer::load(tokenizer_file)));
+  if (const auto end_token = TROUPE_TRY(read_end_token(folder))) {
+    if (const auto id = tokenizer->find(*end_token)) config.end_tokens.push_back(*id);
+  }
+
+  const Digest weights = TROUPE_TRY(weights_fingerprint(checkpoint));
+  const Digest tokenizer_sum = sha256(TROUPE_TRY(read_small_file(tokenizer_file)));
+  auto identity = Packet<msg::ModelIdentity>::make([&](msg::ModelIdentity::Builder out) {
+    out.setWeights(wire::data(weights));
+    out.setMaths(describe_maths(config));
+    out.setTokenizer(wire::data(tokenizer_sum));
+    out.setEndTokens(wire::array(config.end_tokens));
+  });
+  return ModelFolder{folder, std::move(config), std::move(tokenizer), std::move(checkpoint), std::move(identity)};
+}
+
+Status ModelFolder::check_against(msg::ModelIdentity::Reader cluster) const {
+  const auto own = *identity;
+  const auto refused = [&](const char* field, const auto&... detail) {
+    return bad_input("refused at joining: ", field, " in ", path.string(), " and on the first node differ", detail...);
+  };
+  const auto brief = [](capnp::Data::Reader sum) { return to_hex(wire::to_digest(sum)).substr(0, 12); };
+  if (own.getWeights() != cluster.getWeights()) {
+    return refused("the weights", " (fingerprint ", brief(own.getWeights()), ", not ", brief(cluster.getWeights()),
+                   ")");
+  }
+  if (own.getMaths() != cluster.getMaths()) return refused("the values of config.json");
+  if (own.getTokenizer() != cluster.getTokenizer()) return refused("the contents of tokenizer.json");
+  if (config.end_tokens != wire::to_vector<TokenId>(cluster.getEndTokens())) return refused("the end tokens");
+  return {};
+}
+
+Digest ModelFolder::key() const {
+  return model_key(wire::to_digest((*identity).getWeights()), (*identity).getMaths().cStr());
+}
+
+}  // namespace troupe

@@ -1,0 +1,85 @@
+#include "actors/router/request_log.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "actors/wire.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr size_t kept_traces = 4096;
+constexpr size_t listed_ended_requests = 10;
+
+void log_outcome(msg::Trace::Reader trace) {
+  if (trace.getState() == msg::Trace::State::FAILED) {
+    spdlog::warn("{} failed: {}", trace.getId().cStr(), trace.getError().cStr());
+    return;
+  }
+  const auto events = trace.getEvents();
+  spdlog::info("{} {} in {:.0f} ms: {} prompt tokens ({} cached), {} generated", trace.getId().cStr(),
+               trace.getState() == msg::Trace::State::COMPLETED ? "completed" : "cancelled",
+               events[events.size() - 1].getAtMs(), trace.getPromptTokens(), trace.getCachedTokens(),
+               trace.getCompletionTokens());
+}
+
+}  // namespace
+
+void RequestLog::record(const Packet<msg::ToRouter>& packet) {
+  const auto trace = (*packet).getTrace();
+  if (trace.getState() == msg::Trace::State::LIVE) {
+    live_[trace.getId()] = packet;
+    return;
+  }
+  live_.erase(trace.getId());
+  if (ended_.size() == kept_traces) ended_.pop_back();
+  ended_.push_front(packet);
+  log_outcome(trace);
+
+  ++outcomes_[trace.getState()];
+  failovers_ += trace.getFailovers();
+  moves_ += trace.getMoves();
+  recomputed_tokens_ += trace.getRecomputedTokens();
+  // A request that got no token is not charged for.
+  if (trace.getCompletionTokens() == 0) return;
+  Tenant& tenant = tenants_[trace.getTenant()];
+  ++tenant.requests;
+  tenant.input_tokens += trace.getPromptTokens();
+  tenant.cached_tokens += trace.getCachedTokens();
+  tenant.output_tokens += trace.getCompletionTokens();
+}
+
+void RequestLog::write_trace(const std::string& request_id, msg::Answer::Builder answer) const {
+  if (const auto live = live_.find(request_id); live != live_.end()) return answer.setTrace((*live->second).getTrace());
+  for (const auto& packet : ended_) {
+    if (request_id == (*packet).getTrace().getId().cStr()) return answer.setTrace((*packet).getTrace());
+  }
+  wire::write(answer.initError(), not_found("no request '", request_id, "' is live or among its router's last ",
+                                            kept_traces, "; one that was refused as bad input has no trace"));
+}
+
+void RequestLog::write_summary(msg::Router::Builder out) const {
+  out.setRequests(static_cast<int32_t>(live_.size()));
+  const auto count = [this](msg::Trace::State state) { return outcomes_.contains(state) ? outcomes_.at(state) : 0; };
+  auto totals = out.initTotals();
+  totals.setCompleted(count(msg::Trace::State::COMPLETED));
+  totals.setCancelled(count(msg::Trace::State::CANCELLED));
+  totals.setFailed(count(msg::Trace::State::FAILED));
+  totals.setFailovers(failovers_);
+  totals.setMoves(moves_);
+  totals.setRecomputedTokens(recomputed_tokens_);
+
+  wire::fill(out.initTenants(tenants_.size()), tenants_, [](auto entry, const auto& named) {
+    entry.setName(named.first);
+    entry.setRequests(named.second.requests);
+    entry.setInputTokens(named.second.input_tokens);
+    entry.setCachedTokens(named.second.cached_tokens);
+    entry.setOutputTokens(named.second.output_tokens);
+  });
+
+  auto recent = out.initRecentRequests(live_.size() + std::min(ended_.size(), listed_ended_requests));
+  unsigned index = 0;
+  for (const auto& [id, packet] : live_) recent.set(index++, id);
+  for (size_t i = 0; index < recent.size(); ++i) recent.set(index++, (*ended_[i]).getTrace().getId());
+}
+
+}  // namespace troupe

@@ -1,0 +1,53 @@
+// Builds a router from the model's text files and the socket that its agent passed down.
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <caf/actor_system.hpp>
+
+#include "actors/process/child_main.hpp"
+#include "actors/process/door.hpp"
+#include "actors/process/model_folder.hpp"
+#include "actors/router/router_actor.hpp"
+#include "api/inference_api.hpp"
+
+namespace troupe {
+namespace {
+
+struct RunningRouter {
+  std::shared_ptr<FrontDesk> desk;
+  caf::actor actor;
+  std::unique_ptr<InferenceApi> api;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<void>> start_router(const ChildContext& context) {
+  const ModelFolder folder = TROUPE_TRY(ModelFolder::open(context.launch.getModelFolder().cStr()));
+  TROUPE_TRY(folder.check_against(context.launch.getIdentity()));
+  ServedModel model{context.launch.getModelName(), folder.config.vocab_size, folder.tokenizer,
+                    ChatTemplate::load(folder.path)};
+  if (!model.chat_template) {
+    if (model.chat_template.error().kind != ErrorKind::not_found) return model.chat_template.error();
+    spdlog::warn("chat requests will be refused: {}", model.chat_template.error().message);
+  }
+
+  const auto router = std::make_shared<RunningRouter>();
+  router->desk =
+      std::make_shared<FrontDesk>(context.setup.id, folder.tokenizer, folder.key(), folder.config.context_tokens);
+  // Before the door opens, or the first requests would need no key.
+  router->desk->set_tenants(context.launch.getAssignment().getRouters());
+  const auto door = std::make_shared<Door>();
+  router->actor = context.network.system().spawn<RouterActor>(
+      context.setup, RouterParts{WorkModel(folder.config), kv_layout(folder.config), router->desk,
+                                 std::bind_front(&Door::close, door)});
+  router->desk->attach(router->actor);
+
+  router->api = std::make_unique<InferenceApi>(std::move(model), *router->desk, context.setup.id);
+  door->open(TROUPE_TRY(router->api->serve(socket_descriptor)));
+  close(socket_descriptor);
+  ChildActor::announce(router->actor, 0);
+  return router;
+}
+
+}  // namespace troupe

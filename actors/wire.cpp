@@ -1,0 +1,169 @@
+#include "actors/wire.hpp"
+
+#include <algorithm>
+
+namespace troupe::wire {
+namespace {
+
+static_assert(static_cast<int>(msg::Error::Kind::INTERNAL) == static_cast<int>(ErrorKind::internal));
+static_assert(static_cast<int>(msg::Pool::DECODE) == static_cast<int>(Pool::decode));
+static_assert(static_cast<int>(msg::Start::Mode::PREFILL) == static_cast<int>(SequenceMode::prefill));
+static_assert(static_cast<int>(msg::Phase::OFFERED) == static_cast<int>(SequencePhase::offered));
+static_assert(static_cast<int>(msg::Generated::End::LENGTH) == static_cast<int>(SequenceEnd::length));
+
+void write_token_value(msg::TokenValue::Builder out, const auto& pair) {
+  const auto& [token, value] = pair;
+  out.setToken(token);
+  out.setValue(value);
+}
+
+SamplingParams read_sampling(msg::Sampling::Reader in) {
+  SamplingParams sampling{.temperature = in.getTemperature(),
+                          .top_p = in.getTopP(),
+                          .top_k = in.getTopK(),
+                          .min_p = in.getMinP(),
+                          .presence_penalty = in.getPresencePenalty(),
+                          .frequency_penalty = in.getFrequencyPenalty(),
+                          .repetition_penalty = in.getRepetitionPenalty(),
+                          .seed = in.getSeed()};
+  for (const auto bias : in.getLogitBias()) sampling.logit_bias.push_back({bias.getToken(), bias.getValue()});
+  if (in.getTopLogprobs() >= 0) sampling.top_logprobs = in.getTopLogprobs();
+  return sampling;
+}
+
+}  // namespace
+
+std::string to_string(capnp::Data::Reader data) {
+  return {data.asChars().begin(), data.size()};
+}
+
+Digest to_digest(capnp::Data::Reader data) {
+  Digest digest{};
+  std::copy_n(data.begin(), std::min(data.size(), digest.size()), digest.begin());
+  return digest;
+}
+
+void write(msg::Error::Builder out, const Error& error) {
+  out.setKind(static_cast<msg::Error::Kind>(error.kind));
+  out.setMessage(error.message);
+  out.setParam(error.param);
+  out.setCode(error.code);
+}
+
+Error read(msg::Error::Reader in) {
+  const auto kind = static_cast<ErrorKind>(std::min(in.getKind(), msg::Error::Kind::INTERNAL));
+  return {kind, in.getMessage(), in.getParam(), in.getCode()};
+}
+
+void write(msg::Address::Builder out, const Address& address) {
+  out.setHost(address.host);
+  out.setPort(address.port);
+}
+
+Address read(msg::Address::Reader in) {
+  return {in.getHost(), in.getPort()};
+}
+
+void write(msg::Rates::Builder out, const Rates& rates) {
+  out.setFlopsPerSecond(rates.flops_per_second);
+  out.setReadBytesPerSecond(rates.read_bytes_per_second);
+  out.setFetchBytesPerSecond(rates.fetch_bytes_per_second);
+}
+
+void write(msg::Sampling::Builder out, const SamplingParams& sampling) {
+  out.setTemperature(sampling.temperature);
+  out.setTopP(sampling.top_p);
+  out.setTopK(sampling.top_k);
+  out.setMinP(sampling.min_p);
+  out.setPresencePenalty(sampling.presence_penalty);
+  out.setFrequencyPenalty(sampling.frequency_penalty);
+  out.setRepetitionPenalty(sampling.repetition_penalty);
+  fill(out.initLogitBias(sampling.logit_bias.size()), sampling.logit_bias, write_token_value<LogitBias>);
+  out.setSeed(sampling.seed);
+  out.setTopLogprobs(sampling.top_logprobs.value_or(-1));
+}
+
+SequenceSpec read(SequenceId id, msg::Start::Reader in) {
+  return {.id = id,
+          .mode = static_cast<SequenceMode>(in.getMode()),
+          .tokens = to_vector<TokenId>(in.getTokens()),
+          .prompt_tokens = in.getPromptTokens(),
+          .token_limit = in.getTokenLimit(),
+          .ignore_eos = in.getIgnoreEos(),
+          .root_key = to_digest(in.getRootKey()),
+          .sampling = std::make_shared<SamplingParams>(read_sampling(in.getSampling()))};
+}
+
+void write(msg::Offer::Builder out, const KvOffer& offer) {
+  out.setTokens(offer.tokens);
+  auto tables = out.initBlockTables(offer.tables.size());
+  for (unsigned group = 0; group < tables.size(); ++group) {
+    const std::vector<BlockId>& blocks = offer.tables[group];
+    auto table = tables.init(group, blocks.size());
+    for (unsigned i = 0; i < table.size(); ++i) table.set(i, blocks[i]);
+  }
+}
+
+KvOffer read(msg::Offer::Reader in) {
+  KvOffer offer{.tokens = in.getTokens()};
+  for (const auto table : in.getBlockTables()) offer.tables.push_back(to_vector<BlockId>(table));
+  return offer;
+}
+
+void write(msg::Token::Builder out, const SampledToken& token) {
+  out.setId(token.token);
+  out.setLogprob(token.logprob);
+  fill(out.initTop(token.top.size()), token.top, write_token_value<TokenLogprob>);
+}
+
+SampledToken read(msg::Token::Reader in) {
+  SampledToken token{in.getId(), in.getLogprob()};
+  for (const auto top : in.getTop()) token.top.push_back({top.getToken(), top.getValue()});
+  return token;
+}
+
+void write(msg::Report::Builder out, const WorkerReport& report) {
+  out.setPool(static_cast<msg::Pool>(report.status.pool));
+  out.setDraining(report.status.draining);
+  out.setPoolIncarnation(report.status.pool_incarnation);
+  out.setMaxBatch(report.status.max_batch);
+  out.setContextTokens(report.status.context_tokens);
+  out.setFreeTokens(report.status.free_tokens);
+  out.setShortOfBlocks(report.status.short_of_blocks);
+  write(out.initRates(), report.status.rates);
+  fill(out.initSequences(report.sequences.size()), report.sequences, [](auto entry, const SequenceLoad& sequence) {
+    entry.setId(sequence.id);
+    entry.setTokens(sequence.tokens);
+    entry.setToCompute(sequence.to_compute);
+    entry.setGenerates(sequence.generates);
+    entry.setWaiting(sequence.waiting);
+  });
+  out.setNumber(report.number);
+  out.setSnapshot(report.snapshot);
+  out.setGained(array(report.gained));
+  out.setLost(array(report.lost));
+}
+
+WorkerReport read(msg::Report::Reader in) {
+  const auto rates = in.getRates();
+  WorkerReport report{
+      .status = {.pool = static_cast<Pool>(in.getPool()),
+                 .draining = in.getDraining(),
+                 .pool_incarnation = in.getPoolIncarnation(),
+                 .max_batch = in.getMaxBatch(),
+                 .context_tokens = in.getContextTokens(),
+                 .free_tokens = in.getFreeTokens(),
+                 .short_of_blocks = in.getShortOfBlocks(),
+                 .rates = {rates.getFlopsPerSecond(), rates.getReadBytesPerSecond(), rates.getFetchBytesPerSecond()}},
+      .number = in.getNumber(),
+      .snapshot = in.getSnapshot(),
+      .gained = to_vector<BlockHint>(in.getGained()),
+      .lost = to_vector<BlockHint>(in.getLost())};
+  for (const auto entry : in.getSequences()) {
+    report.sequences.push_back(
+        {entry.getId(), entry.getTokens(), entry.getToCompute(), entry.getGenerates(), entry.getWaiting()});
+  }
+  return report;
+}
+
+}  // namespace troupe::wire

@@ -1,0 +1,190 @@
+#include "actors/worker/worker_actor.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "actors/wire.hpp"
+
+namespace troupe {
+namespace {
+
+// Heartbeats cannot see a hung device, so a worker whose step outlasts this ends itself and failover takes over.
+constexpr Duration longest_step = std::chrono::minutes(10);
+
+}  // namespace
+
+WorkerActor::WorkerActor(caf::actor_config& config, ChildSetup setup, WorkerParts parts)
+    : ChildActor(config, std::move(setup)),
+      parts_(std::move(parts)),
+      scheduler_(parts_.scheduler),
+      cores_(assignment().getThreads(), wire::to_vector<int32_t>(assignment().getCores())) {}
+
+caf::message_handler WorkerActor::handlers() {
+  after(longest_step, [this] { watch_steps(0); });
+  return {on<msg::ToWorker>([this](const auto& packet) { receive(*packet); })};
+}
+
+void WorkerActor::assigned() {
+  load_changed_ = true;
+  const std::pair cores(assignment().getThreads(), wire::to_vector<int32_t>(assignment().getCores()));
+  if (std::exchange(cores_, cores) == cores) return;
+  parts_.executor->submit([use = parts_.use_cores, cores](Model&) { use(cores.first, cores.second); });
+}
+
+void WorkerActor::peer_lost(const caf::actor_addr& actor) {
+  std::erase_if(routers_, [&](const caf::actor& router) { return router == actor; });
+  if (const auto owned = sequences_of_.extract(actor)) {
+    for (const SequenceId id : owned.mapped()) drop(id);
+  }
+}
+
+ChildActor::Condition WorkerActor::advance() {
+  // The next step starts before anything is sent, so that the device waits as little as it can.
+  const bool was_short = scheduler_.short_of_blocks();
+  if (!stepping_) begin_step();
+  const std::vector<Notice> notices = scheduler_.take_notices();
+  load_changed_ = load_changed_ || was_short != scheduler_.short_of_blocks();
+  for (const Notice& notice : notices) {
+    const auto* generated = std::get_if<notice::Generated>(&notice.what);
+    load_changed_ = load_changed_ || generated == nullptr || generated->end != SequenceEnd::none;
+  }
+  // The report goes first, so that the router knows of a reply's blocks before its client can send the next turn.
+  report();
+  for (const Notice& notice : notices) pass_on(notice);
+  return {.settled = settled_, .routed = !routers_.empty()};
+}
+
+void WorkerActor::receive(msg::ToWorker::Reader message) {
+  const SequenceId id = message.getSequence();
+  load_changed_ = true;
+  switch (message.which()) {
+    case msg::ToWorker::SUBSCRIBE:
+      return subscribe(sender());
+    case msg::ToWorker::START:
+      return start_sequence(id, message.getStart());
+    case msg::ToWorker::PULL:
+      return pull(id, message.getPull());
+    case msg::ToWorker::RESUME:
+      return scheduler_.resume(id, message.getResume());
+    case msg::ToWorker::YIELD:
+      return scheduler_.yield(id);
+    case msg::ToWorker::RELEASE:
+      reply(sender(), id, [&](auto out) { out.setReleased(owners_.contains(id)); });
+      return drop(id);
+    case msg::ToWorker::CANCEL:
+      return drop(id);
+    case msg::ToWorker::FORGET_POOL:
+      pool_names_.erase(message.getForgetPool());
+      return parts_.transport->forget(message.getForgetPool());
+  }
+}
+
+void WorkerActor::start_sequence(SequenceId id, msg::Start::Reader start) {
+  const caf::actor owner = sender();
+  if (!owner) return;
+  if (const Status added = scheduler_.add(wire::read(id, start)); !added) {
+    return reply(owner, id, [&](auto out) { wire::write(out.initRefused(), added.error()); });
+  }
+  owners_[id] = {owner, start.getRequestId()};
+  sequences_of_[owner.address()].insert(id);
+  watch(owner);
+}
+
+void WorkerActor::pull(SequenceId id, msg::Offer::Reader offer) {
+  const PoolAddress source{offer.getPoolIncarnation(), wire::to_string(offer.getPoolAddress())};
+  pool_names_[source.incarnation] = offer.getActor();
+  const uint64_t block_bytes = parts_.scheduler.layout.block_bytes();
+  std::vector<ByteCopy> copies;
+  for (const BlockCopy& copy : scheduler_.begin_pull(id, wire::read(offer))) {
+    copies.push_back({copy.source * block_bytes, copy.target * block_bytes, block_bytes});
+  }
+  if (copies.empty()) return reply(sender(), id, [](auto out) { out.setPulled(false); });
+
+  const auto bytes = static_cast<double>(copies.size() * block_bytes);
+  auto on_done = [this, self = handle(), owner = sender(), id, bytes, begun = Clock::now()](const Status& status) {
+    post(self, [this, owner, id, bytes, status, seconds = to_seconds(Clock::now() - begun)] {
+      scheduler_.end_pull(id);
+      load_changed_ = true;
+      if (status) {
+        parts_.meter.add_fetch(bytes, seconds);
+      } else if (owners_.contains(id)) {
+        ++totals_.failed_pulls;
+        spdlog::warn("a KV transfer failed, so its tokens will be computed here: {}", status.error().message);
+      }
+      reply(owner, id, [&](auto out) { out.setPulled(static_cast<bool>(status)); });
+    });
+  };
+  parts_.transport->pull(source, std::move(copies), parts_.pull_timeout, std::move(on_done));
+}
+
+void WorkerActor::drop(SequenceId id) {
+  scheduler_.remove(id);
+  load_changed_ = owners_.erase(id) > 0 || load_changed_;
+}
+
+void WorkerActor::reply(const caf::actor& owner, SequenceId id,
+                        const std::function<void(msg::ToRequest::Builder)>& fill) {
+  tell<msg::ToRequest>(owner, [&](msg::ToRequest::Builder message) {
+    message.setSequence(id);
+    fill(message);
+  });
+}
+
+void WorkerActor::begin_step() {
+  auto planned = scheduler_.plan();
+  if (!planned) return;
+  stepping_ = true;
+  parts_.executor->submit(
+      [this, self = handle(), plan = std::make_shared<StepPlan>(std::move(*planned))](Model& model) {
+        const Time begun = Clock::now();
+        auto sampled = model.run(plan->batch);
+        post(self, [this, plan, sampled = std::move(sampled), seconds = to_seconds(Clock::now() - begun)] {
+          stepping_ = false;
+          scheduler_.commit(plan->id, sampled);
+          parts_.meter.add_step(plan->batch, seconds);
+          ++totals_.steps;
+          totals_.computed_tokens += plan->batch.tokens.size();
+          load_changed_ = load_changed_ || plan->batch.tokens.size() > sampled.size() || owners_.empty();
+        });
+      });
+}
+
+void WorkerActor::watch_steps(uint64_t steps_begun) {
+  if (stepping_ && totals_.steps + 1 == steps_begun) {
+    spdlog::critical("a step has run for over {} s; ending this worker", to_seconds(longest_step));
+    std::abort();
+  }
+  after(longest_step, [this, begun = totals_.steps + (stepping_ ? 1 : 0)] { watch_steps(begun); });
+}
+
+void WorkerActor::pass_on(const Notice& notice) {
+  const SequenceId id = notice.sequence;
+  const auto owner = owners_.find(id);
+  if (owner == owners_.end()) return;
+  const caf::actor receiver = owner->second.actor;
+
+  if (const auto* admitted = std::get_if<notice::Admitted>(&notice.what)) {
+    reply(receiver, id, [&](auto out) { out.setAdmitted(admitted->cached_tokens); });
+  } else if (const auto* generated = std::get_if<notice::Generated>(&notice.what)) {
+    totals_.generated_tokens += generated->tokens.size();
+    if (generated->end != SequenceEnd::none) owners_.erase(owner);
+    reply(receiver, id, [&](auto out) {
+      out.initGenerated().setEnd(static_cast<msg::Generated::End>(generated->end));
+      wire::fill(out.getGenerated().initTokens(generated->tokens.size()), generated->tokens,
+                 [](auto entry, const SampledToken& token) { wire::write(entry, token); });
+    });
+  } else {
+    reply(receiver, id, [&](auto out) {
+      auto offer = out.initOffered();
+      wire::write(offer, std::get<notice::Offered>(notice.what).offer);
+      offer.setPoolIncarnation(parts_.transport->address().incarnation);
+      offer.setPoolAddress(wire::data(parts_.transport->address().bytes));
+      offer.setActor(actor_id());
+    });
+    after(parts_.lease, [this, id] {
+      totals_.expired_leases += owners_.count(id);
+      drop(id);
+    });
+  }
+}
+
+}  // namespace troupe

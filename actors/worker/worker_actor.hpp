@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "actors/child_actor.hpp"
+#include "cluster/routing/worker_view.hpp"
+#include "engine/executor.hpp"
+#include "engine/scheduler.hpp"
+#include "schema/serving.capnp.h"
+#include "transport/block_transport.hpp"
+
+namespace troupe {
+
+struct WorkerParts {
+  SchedulerConfig scheduler;
+  RateMeter meter;
+  // Before the executor, whose model works in the transport's memory.
+  std::shared_ptr<BlockTransport> transport;
+  std::shared_ptr<Executor> executor;
+  std::string device;
+  // Runs on the executor's thread when the worker's share of the cores changes.
+  std::function<void(int32_t threads, const std::vector<int32_t>& cores)> use_cores;
+  Duration lease = std::chrono::seconds(30);
+  Duration pull_timeout = std::chrono::seconds(20);
+};
+
+// A prefill or decode worker: its pool only tells routers what to send it. It does as each sequence's request actor
+// says, drops a sequence when that actor ends, and keeps answering while a step runs.
+class WorkerActor : public ChildActor {
+ public:
+  WorkerActor(caf::actor_config& config, ChildSetup setup, WorkerParts parts);
+
+ private:
+  struct Owner {
+    caf::actor actor;
+    std::string request_id;
+  };
+  struct Totals {
+    uint64_t steps = 0;
+    uint64_t computed_tokens = 0;
+    uint64_t generated_tokens = 0;
+    uint64_t failed_pulls = 0;
+    uint64_t expired_leases = 0;
+  };
+
+  caf::message_handler handlers() override;
+  void assigned() override;
+  void peer_lost(const caf::actor_addr& actor) override;
+  void answer(msg::Query::Reader query, msg::Answer::Builder answer) override;
+  Condition advance() override;
+
+  void receive(msg::ToWorker::Reader message);
+  void start_sequence(SequenceId id, msg::Start::Reader start);
+  void pull(SequenceId id, msg::Offer::Reader offer);
+  void drop(SequenceId id);
+  void reply(const caf::actor& owner, SequenceId id, const std::function<void(msg::ToRequest::Builder)>& fill);
+
+  void begin_step();
+  void watch_steps(uint64_t steps_begun);
+  void pass_on(const Notice& notice);
+
+  WorkerReport describe();
+  void report();
+  void subscribe(const caf::actor& router);
+
+  WorkerParts parts_;
+  Scheduler scheduler_;
+  std::unordered_map<SequenceId, Owner> owners_;
+  std::map<caf::actor_addr, std::set<SequenceId>> sequences_of_;
+  std::set<caf::actor> routers_;
+  std::map<uint64_t, std::string> pool_names_;  // of the peers pulled from, by incarnation
+  std::pair<int32_t, std::vector<int32_t>> cores_;
+  Totals totals_;
+  uint64_t reports_ = 0;
+  bool stepping_ = false;
+  bool load_changed_ = false;
+  bool settled_ = true;
+};
+
+}  // namespace troupe

@@ -1,0 +1,103 @@
+// What a worker says of itself, to routers and to operators.
+
+#include <unistd.h>
+
+#include "actors/wire.hpp"
+#include "actors/worker/worker_actor.hpp"
+
+namespace troupe {
+
+WorkerReport WorkerActor::describe() {
+  const SchedulerConfig& config = parts_.scheduler;
+  const auto groups = static_cast<int32_t>(config.layout.groups.size());
+  WorkerReport report{.status = {.pool = static_cast<Pool>(assignment().getPool()),
+                                 .draining = assignment().getDraining(),
+                                 .pool_incarnation = parts_.transport->address().incarnation,
+                                 .max_batch = config.max_batch,
+                                 .context_tokens = config.sequence_tokens(),
+                                 .free_tokens = scheduler_.pool().available() / groups * block_tokens,
+                                 .short_of_blocks = scheduler_.short_of_blocks(),
+                                 .rates = parts_.meter.rates()},
+                      .number = reports_};
+  for (const SequenceSummary& sequence : scheduler_.sequences()) {
+    report.sequences.push_back({sequence.id, sequence.tokens, sequence.to_compute, sequence.generates,
+                                sequence.phase == SequencePhase::waiting});
+  }
+  return report;
+}
+
+void WorkerActor::report() {
+  const std::vector<CacheChange> changes = scheduler_.pool().take_changes();
+  if (!std::exchange(load_changed_, false) && changes.empty()) return;
+  ++reports_;
+  WorkerReport report = describe();
+  std::unordered_map<BlockHint, bool> last_changes;
+  for (const CacheChange& change : changes) last_changes[change.hint] = change.held;
+  for (const auto& [hint, held] : last_changes) (held ? report.gained : report.lost).push_back(hint);
+
+  settled_ = std::ranges::none_of(report.sequences, [&](const SequenceLoad& sequence) {
+    return report.status.draining || sequence.generates != (report.status.pool == Pool::decode);
+  });
+  const auto packet = Packet<msg::ToRouter>::make([&](auto message) { wire::write(message.initReport(), report); });
+  for (const caf::actor& router : routers_) send(router, packet);
+}
+
+void WorkerActor::subscribe(const caf::actor& router) {
+  if (!router) return;
+  routers_.insert(router);
+  watch(router);
+  WorkerReport snapshot = describe();
+  snapshot.snapshot = true;
+  snapshot.gained = scheduler_.pool().hints();
+  tell<msg::ToRouter>(router, [&](auto message) { wire::write(message.initReport(), snapshot); });
+}
+
+void WorkerActor::answer(msg::Query::Reader /*query*/, msg::Answer::Builder answer) {
+  const SchedulerConfig& config = parts_.scheduler;
+  auto out = answer.initWorker();
+  out.setRanks({getpid()});
+  out.setDevice(parts_.device);
+  out.setThreads(cores_.first);
+  out.setCores(wire::array(cores_.second));
+  out.setBlockTokens(block_tokens);
+  out.setBlockBytes(config.layout.block_bytes());
+  out.setContextTokens(config.sequence_tokens());
+  out.setMaxBatch(config.max_batch);
+  out.setChunkTokens(config.chunk_tokens);
+  out.setRouters(static_cast<int32_t>(routers_.size()));
+  wire::write(out.initRates(), parts_.meter.rates());
+
+  const BlockCounts counts = scheduler_.pool().counts();
+  auto blocks = out.initBlocks();
+  blocks.setTotal(counts.total);
+  blocks.setFree(counts.free);
+  blocks.setCached(counts.cached);
+  blocks.setPinned(counts.pinned);
+
+  auto totals = out.initTotals();
+  totals.setSteps(totals_.steps);
+  totals.setComputedTokens(totals_.computed_tokens);
+  totals.setGeneratedTokens(totals_.generated_tokens);
+  totals.setPreemptions(scheduler_.preemptions());
+  totals.setFailedPulls(totals_.failed_pulls);
+  totals.setExpiredLeases(totals_.expired_leases);
+
+  std::set<std::string> requests;
+  const auto sequences = scheduler_.sequences();
+  wire::fill(out.initSequences(sequences.size()), sequences, [&](auto entry, const SequenceSummary& sequence) {
+    entry.setRequest(*requests.insert(owners_.at(sequence.id).request_id).first);
+    entry.setPhase(static_cast<msg::Phase>(sequence.phase));
+    entry.setTokens(sequence.tokens);
+    entry.setToCompute(sequence.to_compute);
+  });
+  out.setRequests(static_cast<int32_t>(requests.size()));
+
+  const auto links = parts_.transport->links();
+  wire::fill(out.initPeers(links.size()), links, [&](auto entry, const PeerLink& link) {
+    if (const auto name = pool_names_.find(link.incarnation); name != pool_names_.end()) entry.setActor(name->second);
+    entry.setTransport(link.transport);
+    entry.setPulledBytes(link.pulled_bytes);
+  });
+}
+
+}  // namespace troupe

@@ -1,0 +1,100 @@
+// Commands that read a cluster's file.
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "actors/node/node_process.hpp"
+#include "actors/node/remote_agents.hpp"
+#include "api/json_text.hpp"
+#include "cluster/config.hpp"
+#include "model/files/checkpoint.hpp"
+#include "model/files/config_reader.hpp"
+#include "model/files/file_io.hpp"
+#include "tools/cli/local_commands.hpp"
+#include "transport/certificates.hpp"
+
+namespace troupe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Parsed here first, so that a mistake is reported under the name that the user typed.
+Result<NodeCommand> read_command(const fs::path& file) {
+  std::string text = TROUPE_TRY(read_config_text(file));
+  TROUPE_TRY(check_model_folder(text, file));
+  return NodeCommand{fs::absolute(file), std::move(text)};
+}
+
+}  // namespace
+
+Status run_up(const fs::path& file) {
+  return run_node(TROUPE_TRY(read_command(file)));
+}
+
+Status run_agent(const fs::path& file, const std::string& name, bool from_up) {
+  if (from_up) return run_node({file, TROUPE_TRY(receive_config_text()), name, true});
+  NodeCommand command = TROUPE_TRY(read_command(file));
+  command.name = name;
+  return run_node(command);
+}
+
+Status run_serve(const std::string& model, const std::string& listen, const std::string& device) {
+  const auto address = parse_address(listen);
+  if (!address) return address.error().within("--listen");
+  const auto kind = parse_device_kind(device);
+  if (!kind) return kind.error().within("--device");
+  return run_node({.config_file = fs::current_path() / "serve",
+                   .config_text = single_worker_config_text(model, *address, *kind),
+                   .keeps_copy = true});
+}
+
+Status check_file(const fs::path& file, bool as_json) {
+  const NodeCommand command = TROUPE_TRY(read_command(file));
+  const ClusterConfig config = TROUPE_TRY(parse_cluster_config(command.config_text, file));
+  if (is_folder(config.model_location)) {
+    const ModelConfig model = TROUPE_TRY(read_model_config(config.model_location));
+    const Checkpoint checkpoint = TROUPE_TRY(Checkpoint::open(config.model_location));
+    TROUPE_TRY(checkpoint.check(model));
+  }
+  Json pools = Json::object();
+  std::string summary;
+  for (const auto& [pool, settings] : config.pools) {
+    pools[std::string(to_string(pool))] = {{"replicas", settings.replicas}, {"nodes", settings.nodes}};
+    if (settings.kv_cache_bytes) pools[std::string(to_string(pool))]["kv_cache_bytes"] = *settings.kv_cache_bytes;
+    if (settings.replicas == 0) continue;
+    TROUPE_TRY(check_device(settings.device));
+    summary += concat(", ", settings.replicas, ' ', to_string(pool));
+  }
+  if (as_json) {
+    std::cout << json_text({{"valid", true},
+                            {"model", config.model},
+                            {"listen", to_string(config.listen)},
+                            {"admin", to_string(config.admin)},
+                            {"state_dir", config.state_dir.string()},
+                            {"pools", pools}});
+  } else {
+    std::cout << file.string() << " is valid: " << config.model << " at " << to_string(config.listen) << summary;
+  }
+  std::cout << '\n';
+  return {};
+}
+
+Status make_certificates(const fs::path& file, bool as_json) {
+  const ClusterConfig config = TROUPE_TRY(load_cluster_config(file));
+  if (!config.tls)
+    return bad_input(file.string(), ": tls: missing; add a line such as 'tls: certs' to name the folder");
+  std::vector<CertifiedNode> nodes;
+  nodes.reserve(config.nodes.size());
+  for (const NodeConfig& node : config.nodes) nodes.push_back({node.name, node.address.host});
+  const std::vector<fs::path> written = TROUPE_TRY(write_certificates(*config.tls, nodes));
+  if (as_json) {
+    std::cout << json_text({{"folder", *config.tls}, {"written", written}}) << '\n';
+    return {};
+  }
+  for (const fs::path& path : written) std::cout << "wrote " << path.string() << '\n';
+  std::cout << "Each node needs ca.crt and its own two files in " << config.tls->string()
+            << ". Keep ca.key here, for adding nodes.\n";
+  return {};
+}
+
+}  // namespace troupe::cli

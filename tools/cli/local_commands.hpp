@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/error.hpp"
+
+// The commands that need no running cluster.
+namespace troupe::cli {
+
+Status run_up(const std::filesystem::path& file);
+Status run_agent(const std::filesystem::path& file, const std::string& name, bool from_up);
+Status run_serve(const std::string& model, const std::string& listen, const std::string& device);
+
+Status check_file(const std::filesystem::path& file, bool as_json);
+Status make_certificates(const std::filesystem::path& file, bool as_json);
+
+Status render_prompt(const std::string& model, const std::filesystem::path& request,
+                     const std::optional<std::filesystem::path>& chat_template);
+
+struct RandomCheckpointArguments {
+  std::string config;
+  std::string folder;
+  uint64_t seed = 0;
+  std::string dtype = "bf16";
+  std::string shard_size = "4GiB";
+  std::string tokenizer;
+};
+Status make_random_checkpoint(const RandomCheckpointArguments& arguments);
+
+}  // namespace troupe::cli

@@ -1,0 +1,146 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <iostream>
+
+#include "actors/process/run_child.hpp"
+#include "cluster/spelling.hpp"
+#include "tools/cli/admin/commands.hpp"
+#include "tools/cli/local_commands.hpp"
+
+namespace troupe::cli {
+namespace {
+
+using Action = std::function<Status()>;
+
+struct Arguments {
+  std::string file = "cluster.yaml";
+  std::string name;
+  std::string model;
+  std::string listen = "127.0.0.1:8000";
+  std::string device = "auto";
+  std::string request;
+  std::optional<std::string> chat_template;
+  RandomCheckpointArguments checkpoint;
+  bool from_up = false;
+  bool json = false;
+};
+
+CLI::App* add_command(CLI::App& app, Action& chosen, const char* group, const char* name, const char* summary,
+                      Action action) {
+  return app.add_subcommand(name, summary)->group(group)->callback([&chosen, run = std::move(action)] {
+    chosen = run;
+  });
+}
+
+void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
+  constexpr const char* group = "Start a cluster";
+  const auto take_file = [&](CLI::App* command) {
+    command->add_option("FILE,-f,--file", given.file, "The cluster's file")->capture_default_str();
+    return command;
+  };
+  take_file(add_command(app, chosen, group, "up", "Run a cluster in the foreground; Ctrl-C drains and stops it",
+                        [&] { return run_up(given.file); }));
+
+  auto* serve = add_command(app, chosen, group, "serve", "Run one worker on every core, with no file",
+                            [&] { return run_serve(given.model, given.listen, given.device); });
+  serve->add_option("MODEL", given.model, "A Hugging Face id or a folder")->required();
+  serve->add_option("--listen", given.listen, "HOST:PORT; the admin port is the next one")->capture_default_str();
+  serve->add_option("--device", given.device, "auto, cpu or cuda")->capture_default_str();
+
+  auto* node = take_file(add_command(app, chosen, group, "node", "Run one machine's agent, for systemd or Kubernetes",
+                                     [&] { return run_agent(given.file, given.name, given.from_up); }));
+  node->add_option("--name", given.name, "This machine's name under `nodes`")->required();
+  node->add_flag("--from-up", given.from_up)->group("");
+
+  take_file(add_command(app, chosen, group, "check", "Validate a cluster's file, and its model if that is a folder",
+                        [&] { return check_file(given.file, given.json); }))
+      ->add_flag("--json", given.json, "Print one JSON value");
+  take_file(add_command(app, chosen, group, "certs", "Make the certificates for mutual TLS in the file's `tls` folder",
+                        [&] { return make_certificates(given.file, given.json); }))
+      ->add_flag("--json", given.json, "Print one JSON value");
+
+  // The id is there for `ps` to show.
+  add_command(app, chosen, "", "actor", "Started by a node agent", run_child)->add_option("ID", given.name);
+}
+
+void add_model_commands(CLI::App& app, Arguments& given, Action& chosen) {
+  constexpr const char* group = "Work with a model";
+  auto* render = add_command(app, chosen, group, "render", "Print exactly the prompt of a chat request",
+                             [&] { return render_prompt(given.model, given.request, given.chat_template); });
+  render->add_option("MODEL", given.model, "A Hugging Face id or a folder")->required();
+  render->add_option("REQUEST", given.request, "A JSON file with `messages`, or - for standard input")->required();
+  render->add_option("--chat-template", given.chat_template, "A Jinja file to use instead of the model's");
+
+  auto* random = add_command(app, chosen, group, "random-checkpoint", "Write seeded random weights for a config",
+                             [&] { return make_random_checkpoint(given.checkpoint); });
+  random->add_option("CONFIG", given.checkpoint.config, "A model's config.json")->required();
+  random->add_option("FOLDER", given.checkpoint.folder, "Where to write")->required();
+  random->add_option("--seed", given.checkpoint.seed, "Decides the weights")->capture_default_str();
+  random->add_option("--dtype", given.checkpoint.dtype, "bf16, f16 or f32")->capture_default_str();
+  random->add_option("--shard-size", given.checkpoint.shard_size, "The largest file")->capture_default_str();
+  random->add_option("--tokenizer", given.checkpoint.tokenizer, "A model whose tokenizer and chat template to copy");
+}
+
+Error usage_error(const CLI::App& app, const CLI::ParseError& error) {
+  if (!app.get_subcommands().empty()) {
+    return bad_input(error.what(), "; see `troupe ", app.get_subcommands().front()->get_name(), " --help`");
+  }
+  std::vector<std::string_view> names;
+  for (const CLI::App* command : app.get_subcommands([](const CLI::App* one) { return !one->get_group().empty(); })) {
+    names.emplace_back(command->get_name());
+  }
+  const std::vector<std::string> unknown = app.remaining();
+  return unknown.empty() ? bad_input(error.what(), "; see `troupe --help`") : choose(unknown.front(), names).error();
+}
+
+int exit_code(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::bad_input:
+      return 2;
+    case ErrorKind::not_found:
+      return 3;
+    case ErrorKind::unsupported:
+      return 4;
+    case ErrorKind::overloaded:
+    case ErrorKind::unavailable:
+      return 5;
+    case ErrorKind::internal:
+      break;
+  }
+  return 1;
+}
+
+Status run(int argc, char** argv) {
+  CLI::App app("Troupe serves open language models to agents from a cluster of actors.", "troupe");
+  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
+  app.require_subcommand(1);
+  Arguments given;
+  Action chosen;
+  add_cluster_commands(app, given, chosen);
+  add_admin_commands(app, chosen);
+  add_model_commands(app, given, chosen);
+  try {
+    if (argc == 1) throw CLI::CallForHelp();
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return {};
+  } catch (const CLI::ParseError& error) {
+    return usage_error(app, error);
+  }
+  TROUPE_TRY(chosen());
+  if (!std::cout.flush()) return unavailable("cannot write to standard output");
+  return {};
+}
+
+}  // namespace
+}  // namespace troupe::cli
+
+int main(int argc, char** argv) {
+  const troupe::Status outcome = troupe::cli::run(argc, argv);
+  if (!outcome) std::cerr << "troupe: " << outcome.error().message << '\n';
+  std::cout.flush();
+  // A node agent's threads are still running, so static objects must not be destroyed under them.
+  std::_Exit(outcome ? 0 : troupe::cli::exit_code(outcome.error().kind));
+}

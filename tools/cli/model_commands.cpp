@@ -1,0 +1,63 @@
+// Commands about a model's files.
+
+#include <array>
+#include <fstream>
+#include <iostream>
+
+#include "api/chat_prompt.hpp"
+#include "cluster/spelling.hpp"
+#include "model/files/file_io.hpp"
+#include "model/files/hub.hpp"
+#include "model/files/progress_bar.hpp"
+#include "model/files/random_checkpoint.hpp"
+#include "tools/cli/local_commands.hpp"
+
+namespace troupe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+Status copy_text_files(const fs::path& from, const fs::path& to) {
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                           "chat_template.json"}) {
+    if (!is_file(from / name)) continue;
+    const std::string bytes = TROUPE_TRY(read_small_file(from / name));
+    TROUPE_TRY(replace_file(to / name, bytes));
+  }
+  return {};
+}
+
+}  // namespace
+
+Status render_prompt(const std::string& model, const fs::path& request, const std::optional<fs::path>& chat_template) {
+  // A stream, since the request may come through a pipe.
+  const std::ifstream file(request == "-" ? "/dev/stdin" : request, std::ios::binary);
+  if (!file) return bad_input(file_error("read", request).message);
+  const std::string body = concat(file.rdbuf());
+
+  const fs::path folder = TROUPE_TRY(resolve_model(model, Fetch::without_weights, stderr_progress_bar()));
+  const auto prompt = render_chat_request(body, TROUPE_TRY(ChatTemplate::load(folder, chat_template)));
+  if (!prompt) return prompt.error().within(request.string());
+  std::cout << prompt->text;
+  return {};
+}
+
+Status make_random_checkpoint(const RandomCheckpointArguments& arguments) {
+  constexpr std::array<std::string_view, 3> dtypes{"bf16", "f16", "f32"};
+  const auto dtype = choose(arguments.dtype, dtypes);
+  if (!dtype) return dtype.error().within("--dtype");
+  const auto shard_bytes = parse_size(arguments.shard_size);
+  if (!shard_bytes) return shard_bytes.error().within("--shard-size");
+  std::optional<fs::path> text_files;
+  if (!arguments.tokenizer.empty()) {
+    text_files = TROUPE_TRY(resolve_model(arguments.tokenizer, Fetch::without_weights, stderr_progress_bar()));
+  }
+
+  TROUPE_TRY(write_random_checkpoint(arguments.config, arguments.folder,
+                                     {arguments.seed, static_cast<DType>(*dtype), *shard_bytes}));
+  if (text_files) TROUPE_TRY(copy_text_files(*text_files, arguments.folder));
+  std::cout << "wrote " << arguments.folder << (text_files ? "" : "; to serve it, add a tokenizer.json") << '\n';
+  return {};
+}
+
+}  // namespace troupe::cli
