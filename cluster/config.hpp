@@ -27,8 +27,11 @@ std::string to_string(const Address& address);
 bool is_loopback(const Address& address);
 bool is_wildcard(const Address& address);
 
-enum class Pool : uint8_t { router, prefill, decode };
+enum class Pool : uint8_t { router, prefill, decode, kv_store };
 std::string_view to_string(Pool pool);
+inline bool runs_model(Pool pool) {
+  return pool == Pool::prefill || pool == Pool::decode;
+}
 Result<Pool> parse_pool(std::string_view text);
 
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
@@ -68,6 +71,9 @@ struct PoolConfig {
   std::optional<uint64_t> kv_cache_bytes;     // absent: up to 2 GiB
   int32_t max_batch = 64;
   int32_t chunk_tokens = 512;
+  uint64_t memory_bytes = 0;  // of a store
+  uint64_t disk_bytes = 0;    // 0: no disk tier
+  std::optional<Duration> max_age;
 };
 
 struct RoutingConfig {

@@ -1,1 +1,1 @@
-troupe_library(kv PUBLIC troupe_base PRIVATE OpenSSL::Crypto)
+troupe_library(kv PUBLIC troupe_base PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

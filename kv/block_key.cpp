@@ -57,6 +57,17 @@ void extend_keys(const Digest& root, std::span<const TokenId> tokens, std::vecto
   }
 }
 
+uint64_t tenant_tag(std::string_view tenant) {
+  return BlockName{sha256(tenant)}.hint();
+}
+
+BlockRecord record_of(std::span<const Digest> keys, int32_t block, int32_t group, uint64_t tenant) {
+  return {.name = {keys[block], group},
+          .parent = block == 0 ? 0 : BlockName{keys[block - 1], group}.hint(),
+          .anchor = BlockName{keys[block - (block % blocks_per_run)]}.hint(),
+          .tenant = tenant};
+}
+
 BlockHint BlockName::hint() const {
   BlockHint head = 0;
   std::memcpy(&head, key.data(), sizeof head);

@@ -38,4 +38,22 @@ struct BlockName {
   };
 };
 
+// Runs of this many blocks go to one store together, so that a prefix comes back in a few large transfers.
+inline constexpr int32_t blocks_per_run = 64;
+
+// A hash of a tenant's name, by which its blocks can be found and dropped.
+uint64_t tenant_tag(std::string_view tenant);
+
+// What every tier knows of a block besides its bytes.
+struct BlockRecord {
+  BlockName name;
+  BlockHint parent = 0;  // the block before it in its group; 0 for a sequence's first
+  uint64_t anchor = 0;   // the same for all blocks of a run; it chooses their store
+  uint64_t tenant = 0;
+
+  bool operator==(const BlockRecord&) const = default;
+};
+
+BlockRecord record_of(std::span<const Digest> keys, int32_t block, int32_t group, uint64_t tenant);
+
 }  // namespace troupe

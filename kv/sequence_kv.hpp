@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,15 +13,18 @@ namespace troupe {
 // [KV group][position / block_tokens]
 using BlockTables = std::vector<std::vector<BlockId>>;
 
-// The KV of a sequence's first `tokens` tokens, as it lies in another worker's pool.
+// A sequence's KV from `first_block` up to token `tokens`, as it lies in another pool.
 struct KvOffer {
   int32_t tokens = 0;
-  BlockTables tables;
+  BlockTables tables;  // from `first_block` on
+  int32_t first_block = 0;
+  std::vector<std::vector<uint64_t>> checksums;  // shaped like `tables`, or empty
 };
 
 struct BlockCopy {
   BlockId source = no_block;
   BlockId target = no_block;
+  std::optional<uint64_t> checksum;
 };
 
 // One sequence's blocks. The KV of its first computed() tokens is valid, and every whole block of it is published.

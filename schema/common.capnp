@@ -33,7 +33,8 @@ enum Pool {
   router @0;
   prefill @1;
   decode @2;
-  controller @3;
+  kvStore @3;
+  controller @4;
 }
 
 enum Phase {

@@ -21,6 +21,10 @@ struct ActorSpec {
   maxBatch @10 :Int32;
   chunkTokens @11 :Int32;
 
+  memoryBytes @12 :UInt64;  # of a store
+  diskBytes @13 :UInt64;  # 0: no disk tier
+  maxAgeMs @14 :UInt64;  # 0: no limit
+
   enum Goal {
     serve @0;
     drain @1;
@@ -48,7 +52,7 @@ struct Member {
 }
 
 struct RouterOrders {
-  workers @0 :List(Member);
+  workers @0 :List(Member);  # stores too
   whole @1 :Bool;  # every pool has come up at least once
   disaggregate @2 :Disaggregate;
   policy @3 :Policy;
@@ -81,6 +85,7 @@ struct Orders {
   actors @3 :List(ActorSpec);  # this node's; the agent stops any other
   routers @4 :RouterOrders;
   configText @5 :Data;  # for the first node alone, which may start the others
+  stores @6 :List(Member);  # those that take deposits
 }
 
 struct Assignment {
@@ -90,6 +95,9 @@ struct Assignment {
   threads @2 :Int32;
   cores @3 :List(Int32);
   routers @4 :RouterOrders;
+  stores @5 :List(Member);  # for workers and stores
+  stopping @6 :Bool;  # the node is stopping, so a draining store flushes to disk but hands nothing over
+  retiring @7 :Bool;  # it will not be back, so a store that has handed everything over removes its files
 }
 
 struct Launch {

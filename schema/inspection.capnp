@@ -21,6 +21,24 @@ struct Trace {
   moves @12 :Int32;
   error @13 :Text;
   events @14 :List(Event);
+  reusedTokens @15 :Reuse;
+  divergence @16 :Divergence;  # absent unless the prompt is not its conversation's last turn, continued
+
+  struct Reuse {
+    # Where the cached tokens were found.
+    worker @0 :Int64;
+    peer @1 :Int64;
+    memory @2 :Int64;
+    disk @3 :Int64;
+  }
+
+  struct Divergence {
+    previousRequest @0 :Text;
+    token @1 :Int64;  # the first that differs from that request's prompt and reply
+    message @2 :Int32;  # the index in `messages` of the one that holds it; -1 before the first, or without messages
+    role @3 :Text;
+    lostTokens @4 :Int64;  # of the previous turn, from there on
+  }
 
   enum State {
     live @0;
@@ -54,6 +72,7 @@ struct Worker {
   sequences @13 :List(Sequence);
   peers @14 :List(Peer);
   routers @15 :Int32;
+  blocksToDeposit @16 :Int32;
 
   struct Blocks {
     total @0 :Int32;
@@ -69,6 +88,8 @@ struct Worker {
     preemptions @3 :UInt64;
     failedPulls @4 :UInt64;
     expiredLeases @5 :UInt64;
+    depositedBlocks @6 :UInt64;
+    lentBlocks @7 :UInt64;
   }
 
   struct Sequence {
@@ -103,6 +124,8 @@ struct Router {
     failovers @3 :UInt64;
     moves @4 :UInt64;
     recomputedTokens @5 :UInt64;
+    promptTokens @6 :UInt64;
+    reusedTokens @7 :Trace.Reuse;
   }
 
   struct Peer {
@@ -123,6 +146,55 @@ struct Router {
     cachedTokens @3 :UInt64;
     outputTokens @4 :UInt64;
   }
+}
+
+struct Store {
+  blocks @0 :Worker.Blocks;  # of the memory tier
+  blockBytes @1 :UInt64;
+  storedBlocks @2 :UInt64;  # in either tier
+  memory @3 :Tier;
+  disk @4 :Tier;
+  folder @5 :Text;
+  directIo @6 :Bool;
+  ioUring @7 :Bool;
+  unwrittenBlocks @8 :UInt64;
+  totals @9 :Totals;
+  peers @10 :List(Worker.Peer);
+
+  struct Tier {
+    budgetBytes @0 :UInt64;
+    usedBytes @1 :UInt64;
+    blocks @2 :UInt64;
+    hitBlocks @3 :UInt64;
+    evictedBlocks @4 :UInt64;
+  }
+
+  struct Totals {
+    receivedBlocks @0 :UInt64;
+    handedOverBlocks @1 :UInt64;
+    missedBlocks @2 :UInt64;
+    expiredBlocks @3 :UInt64;
+    failedPulls @4 :UInt64;
+    readErrors @5 :UInt64;
+    writeErrors @6 :UInt64;
+    damagedRecords @7 :UInt64;
+  }
+}
+
+struct Cleared {
+  blocks @0 :UInt64;
+}
+
+struct FabricProbe {
+  # `troupe doctor --fabric`: a short-lived process on each node lends a pool of patterned blocks, and pulls another's.
+  poolIncarnation @0 :UInt64;
+  poolAddress @1 :Data;
+}
+
+struct FabricResult {
+  transport @0 :Text;
+  bytes @1 :UInt64;
+  bytesPerSecond @2 :Float64;
 }
 
 struct Node {
@@ -148,6 +220,9 @@ struct Query {
     trace @3 :Text;
     logTail @4 :UInt32;  # this many lines; the actor's agent answers, so the actor may be dead
     logSince @5 :UInt64;
+    clearCache @6 :Text;  # one tenant's blocks; everyone's if empty
+    lendProbe @7 :Void;
+    pullProbe @8 :FabricProbe;
   }
 }
 
@@ -160,5 +235,9 @@ struct Answer {
     node @4 :Node;
     trace @5 :Trace;
     log @6 :Log;
+    store @7 :Store;
+    cleared @8 :Cleared;
+    probe @9 :FabricProbe;
+    fabric @10 :FabricResult;
   }
 }

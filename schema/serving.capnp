@@ -3,12 +3,14 @@
 # A sequence is one choice of a request on one decode worker, under a random id; a choice that moves gets a new one.
 # Workers monitor the request actor and drop its sequences when it ends, for whatever reason.
 #
-# A hand-off, from a prefill worker or from a decode worker that is being drained:
-#   request -> receiver  start (receive)      receiver -> request  admitted
-#   request -> source    start (prefill)      source -> request    offered    (or earlier, in answer to yield)
+# KV moves in one way, whatever its source:
+#   request -> receiver  start (awaitsKv)     receiver -> request  admitted
+#   request -> source    see below            source -> request    offered
 #   request -> receiver  pull                 receiver -> request  pulled
 #   request -> source    release              source -> request    released
-#   request -> receiver  resume               receiver -> request  generated...
+#   request -> receiver  keep                 and then the next source, or resume
+# A store or a peer offers in answer to `lend`; a decode worker that is being drained, to `yield`; and a prefill
+# worker to `start`, once for each chunk, with one release after the last.
 @0xedb7002349a298d0;
 $import "/capnp/c++.capnp".namespace("troupe::msg");
 
@@ -36,41 +38,71 @@ struct TokenValue {
 struct Start {
   # Enough to rebuild a sequence anywhere, with the same outcome.
   requestId @0 :Text;
-  mode @1 :Mode;
+  generates @1 :Bool;  # otherwise it computes all but the last token, and offers the KV
   tokens @2 :List(Int32);  # the prompt, then what has been generated so far
   promptTokens @3 :Int32;
   tokenLimit @4 :Int32;
   ignoreEos @5 :Bool;
   rootKey @6 :Data;
   sampling @7 :Sampling;
-
-  enum Mode {
-    generate @0;
-    receive @1;
-    prefill @2;
-  }
+  awaitsKv @8 :Bool;  # reserve its blocks, and compute nothing before `resume`
+  tenant @9 :UInt64;  # a hash of the name
 }
 
 struct Offer {
   # KV under a lease. The lease ends at `release`, with its owner, or at a deadline.
   poolIncarnation @0 :UInt64;
   poolAddress @1 :Data;
-  tokens @2 :Int32;
-  blockTables @3 :List(List(Int32));  # one for each KV group; -1 where a block is no longer needed
+  tokens @2 :Int32;  # the KV reaches this far into the sequence
+  blockTables @3 :List(List(Int32));  # for each KV group, from `firstBlock` on; -1 where a block is not needed
   actor @4 :Text;
+  firstBlock @5 :Int32;
+  checksums @6 :List(List(UInt64));  # from a store: shaped like `blockTables`
+  diskTokens @7 :Int32;  # from a store: how many of the tokens it had to read from disk
+  more @8 :Bool;  # from a prefill worker: a longer offer will follow
+}
+
+struct Lend {
+  # Asks for a run of whole blocks by key. The offer may be for any leading part of it, or for none.
+  firstBlock @0 :Int32;
+  keys @1 :Data;  # end to end
+}
+
+struct Deposit {
+  # Finished blocks for a store to pull, from a worker or from a store that is being drained. The store pulls those
+  # that it lacks, counts the others as used, and says `deposited`; it keeps what it pulled once that is `confirmed`.
+  poolIncarnation @0 :UInt64;
+  poolAddress @1 :Data;
+  actor @2 :Text;
+  blocks @3 :List(Block);  # parents before children
+
+  struct Block {
+    key @0 :Data;
+    group @1 :Int32;
+    parent @2 :UInt64;
+    anchor @3 :UInt64;
+    tenant @4 :UInt64;
+    slot @5 :Int32;  # in the sender's pool
+  }
 }
 
 struct ToWorker {
+  # A store is sent these too, all but those about sequences.
   sequence @0 :UInt64;
   union {
     subscribe @1 :Void;  # from a router: send reports from now on, starting with a snapshot
     start @2 :Start;
     pull @3 :Offer;
-    resume @4 :Bool;  # whether the pulled bytes can be trusted
+    keep @4 :Bool;  # whether the bytes pulled since the last `keep` can be trusted
     yield @5 :Void;
     release @6 :Void;
     cancel @7 :Void;
     forgetPool @8 :UInt64;  # from a router: the pool with this incarnation has gone
+    resume @9 :Void;
+    lend @10 :Lend;
+    deposit @11 :Deposit;
+    deposited @12 :Void;
+    confirmed @13 :Bool;  # whether the deposit's lease had held until now
   }
 }
 
@@ -110,6 +142,13 @@ struct Placed {
   decode @1 :Text;
   prefill @2 :Text;  # empty when the decode worker computes the prompt
   contextTokens @3 :Int32;
+  fetches @4 :List(Fetch);  # in order, for the worker that computes the prompt; their holders' handles come too
+
+  struct Fetch {
+    holder @0 :Text;
+    isStore @1 :Bool;
+    endBlock @2 :Int32;
+  }
 }
 
 struct Place {
@@ -130,7 +169,8 @@ struct Place {
 }
 
 struct Report {
-  # A worker's whole load, and what its cache gained and lost since its previous report.
+  # A worker's whole load, and what its cache gained and lost since its previous report. A store reports too: its
+  # read rate is its disk's, and a block that changes tier is gained again.
   pool @0 :Common.Pool;
   draining @1 :Bool;
   poolIncarnation @2 :UInt64;
@@ -145,6 +185,7 @@ struct Report {
   snapshot @10 :Bool;  # `gained` is the whole cache
   gained @11 :List(UInt64);
   lost @12 :List(UInt64);
+  gainedOnDisk @13 :List(UInt64);  # and not in memory
 
   struct Sequence {
     id @0 :UInt64;

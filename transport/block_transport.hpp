@@ -24,6 +24,7 @@ struct ByteCopy {
   uint64_t source_offset = 0;
   uint64_t target_offset = 0;
   uint64_t bytes = 0;
+  bool wants_checksum = false;
 };
 
 struct PeerLink {
@@ -37,7 +38,8 @@ struct PeerLink {
 class BlockTransport {
  public:
   // Called exactly once, on the transport's thread, and only when nothing more can be written to the targets.
-  using PullDone = std::function<void(Status)>;
+  // It is given one value for each copy: the block_checksum of the bytes that arrived if that was wanted, else 0.
+  using PullDone = std::function<void(Result<std::vector<uint64_t>>)>;
 
   // Fails the pulls that are left.
   virtual ~BlockTransport() = default;
