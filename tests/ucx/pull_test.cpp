@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <xxhash.h>
 
 #include <csignal>
 #include <cstring>
@@ -6,7 +7,8 @@
 
 #include "tests/support/results.hpp"
 #include "tests/ucx/peer_process.hpp"
-#include "transport/ucx/peer.hpp"
+#include "transport/ucx/pool_description.hpp"
+#include "transport/ucx/pull.hpp"
 
 namespace troupe::test {
 namespace {
@@ -36,12 +38,12 @@ class Pulls : public testing::TestWithParam<std::string> {
     return std::memcmp(target(), bytes.data(), bytes.size()) == 0;
   }
 
-  std::future<Status> pull(std::vector<ByteCopy> copies, Duration timeout = 2min) {
+  std::future<Pulled> pull(std::vector<ByteCopy> copies, Duration timeout = 2min) {
     return start_pull(*transport, peer->address(), std::move(copies), timeout);
   }
 
-  // Queued behind a short pull, so that it is under way once that one is done.
-  std::future<Status> pull_under_way(std::vector<ByteCopy> copies) {
+  // It takes turns with a short pull, so it is under way once that one is done.
+  std::future<Pulled> pull_under_way(std::vector<ByteCopy> copies) {
     auto first = pull({whole_pattern});
     auto second = pull(std::move(copies));
     must(first.get());
@@ -61,25 +63,50 @@ class Pulls : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Over, Pulls, testing::Values("sysv", "tcp"), [](const auto& name) { return name.param; });
 
-TEST_P(Pulls, BringTheRightBytesAndNoOthers) {
+TEST_P(Pulls, BringTheRightBytesAndNoOthersWithTheirChecksums) {
   const auto source = pattern(peer->address().incarnation);
   std::vector<std::byte> expected(pattern_bytes);
   std::vector<ByteCopy> copies;
+  std::vector<uint64_t> checksums;
   uint64_t total = 0;
   std::mt19937 random(1);
   for (uint64_t at = 0, from = 0; at < pattern_bytes - 5 * MiB;) {
     const uint64_t bytes = random() % (copies.size() % 1000 == 0 ? 5 * MiB : 3000);
     if (random() % 2 == 0 || from + bytes > pattern_bytes) from = random() % (pattern_bytes - bytes);
     at += random() % 2;
-    copies.push_back({from, pattern_bytes + at, bytes});
+    copies.push_back({from, pattern_bytes + at, bytes, random() % 3 == 0 || bytes > MiB});
+    checksums.push_back(copies.back().wants_checksum ? XXH3_64bits(&source[from], bytes) : 0);
     std::memcpy(&expected[at], &source[from], bytes);
     at += bytes;
     from += bytes;
     total += bytes;
   }
-  must(pull(copies).get());
+  copies.push_back({0, 0, 0, true});
+  checksums.push_back(XXH3_64bits(nullptr, 0));
+  EXPECT_EQ(must(pull(copies).get()), checksums);
   EXPECT_TRUE(target_is(expected));
   EXPECT_THAT(transport->links(), ElementsAre(FieldsAre(peer->address().incarnation, GetParam(), total)));
+}
+
+TEST_P(Pulls, DoNotWaitForALargerOneThatCameFirst) {
+  auto large = pull(endless_copies());
+  must(pull({{0, 2 * pattern_bytes, MiB}}).get());
+  EXPECT_EQ(large.wait_for(0s), std::future_status::timeout);
+}
+
+// Each deadline closes the connection under the other pulls, in the middle of a checksum.
+TEST_P(Pulls, KeepTheirChecksumsApartWhileOthersTimeOut) {
+  const auto source = pattern(peer->address().incarnation);
+  const auto half = [&](uint64_t at) {
+    return pull(std::vector(8, ByteCopy{at, 2 * pattern_bytes + at, pattern_bytes / 2, true}));
+  };
+  auto low = half(0);
+  auto high = half(pattern_bytes / 2);
+  for (Duration timeout = 1ms; timeout < 20ms; timeout += 2ms) {
+    EXPECT_THAT(pull(std::vector(1000, whole_pattern), timeout).get(), FailsWith("timed out"));
+  }
+  EXPECT_EQ(must(low.get()), std::vector<uint64_t>(8, XXH3_64bits(source.data(), pattern_bytes / 2)));
+  EXPECT_EQ(must(high.get()), std::vector<uint64_t>(8, XXH3_64bits(&source[pattern_bytes / 2], pattern_bytes / 2)));
 }
 
 TEST_P(Pulls, StayInsideBothPools) {
@@ -231,7 +258,7 @@ TEST_P(Pulls, FailWhenTheTransportIsDestroyed) {
   silent.stop();
   auto connecting = start_pull(*transport, silent.address(), {whole_pattern});
   auto running = pull_under_way(endless_copies());
-  auto waiting = pull({whole_pattern});
+  auto waiting = pull(endless_copies());
   transport.reset();
   for (auto* outcome : {&connecting, &running, &waiting}) {
     ASSERT_EQ(outcome->wait_for(0s), std::future_status::ready);
@@ -240,10 +267,13 @@ TEST_P(Pulls, FailWhenTheTransportIsDestroyed) {
   EXPECT_EQ(peer->quit(), 0);
 }
 
-TEST(MergeAdjacent, JoinsOnlyCopiesThatFollowOnInBothPools) {
-  const std::vector<ByteCopy> copies = {{0, 100, 10}, {7, 7, 0}, {10, 110, 5}, {15, 200, 5}, {30, 205, 5}};
-  EXPECT_THAT(ucx::merge_adjacent(copies),
-              ElementsAre(FieldsAre(0, 100, 15), FieldsAre(15, 200, 5), FieldsAre(30, 205, 5)));
+TEST(JoinAdjacent, JoinsOnlyCopiesThatFollowOnInBothPoolsAndWantNoChecksum) {
+  std::vector<ByteCopy> copies = {{0, 100, 10}, {7, 7, 0},          {10, 110, 5}, {15, 200, 5},
+                                  {30, 205, 5}, {35, 210, 5, true}, {40, 215, 5}};
+  ucx::join_adjacent(copies);
+  std::vector<uint64_t> sizes;
+  for (const ByteCopy& copy : copies) sizes.push_back(copy.bytes);
+  EXPECT_THAT(sizes, ElementsAre(15, 0, 0, 5, 5, 5, 5));
 }
 
 }  // namespace

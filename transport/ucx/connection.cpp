@@ -8,8 +8,8 @@
 namespace troupe::ucx {
 namespace {
 
-// Over shared memory a get is a memcpy on the progress thread.
-constexpr uint64_t largest_direct_read = 2 * MiB;
+// Over shared memory a get is a memcpy, and this much is still in the core's cache when it is hashed.
+constexpr uint64_t largest_direct_read = 256 * KiB;
 
 // UCX 1.13 tells this only in print: "lane[1]:  2:rc_mlx5/mlx5_0:1.0 ..." for each lane, and "get[1]: ..." for the
 // one that reads memory. Where none does, reads are messages on the lane after the listener's.
@@ -77,8 +77,11 @@ void Connection::collect() {
     note(messages_.status(tickets_.front()));
     messages_.release(tickets_.front());
   }
-  for (; !requests_.empty() && ucp_request_check_status(requests_.front()) != UCS_INPROGRESS; requests_.pop_front()) {
-    note(ucp_request_check_status(requests_.front()));
+  for (; !requests_.empty(); requests_.pop_front()) {
+    if (requests_.front() == nullptr) continue;
+    const ucs_status_t status = ucp_request_check_status(requests_.front());
+    if (status == UCS_INPROGRESS) break;
+    note(status);
     ucp_request_free(requests_.front());
   }
 }
@@ -117,6 +120,7 @@ void Connection::track(ucs_status_ptr_t request) {
     requests_.push_back(request);
   } else {
     note(UCS_PTR_STATUS(request));
+    if (!requests_.empty()) requests_.push_back(nullptr);
   }
 }
 

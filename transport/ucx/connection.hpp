@@ -35,6 +35,7 @@ class Connection {
 
   bool ready() const { return key_ != nullptr && !closed() && !failure_; }
   bool closed() const { return endpoint_ == nullptr; }
+  // Gets leave this count in the order in which they were started.
   size_t in_flight() const { return requests_.size() + tickets_.size(); }
   // Not set by `close`, nor by what that cancels.
   const std::optional<Error>& failure() const { return failure_; }
@@ -50,9 +51,9 @@ class Connection {
   MessageReads& messages_;
   const PoolDescription& source_;
   ucp_ep_h endpoint_ = nullptr;
-  ucp_rkey_h key_ = nullptr;  // over shared memory, this is our mapping of the peer's pool
-  bool direct_ = false;       // the link reaches the memory with no help from its owner
-  std::deque<void*> requests_;
+  ucp_rkey_h key_ = nullptr;    // over shared memory, this is our mapping of the peer's pool
+  bool direct_ = false;         // the link reaches the memory with no help from its owner
+  std::deque<void*> requests_;  // null for one that completed ahead of its turn
   std::deque<uint64_t> tickets_;
   std::optional<Error> failure_;
   std::string transport_;

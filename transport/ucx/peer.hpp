@@ -1,39 +1,25 @@
-// The pulls from one pool, served in order. A pull ends only while none of its gets is in flight, and one pull's
-// deadline fails no other.
+// The pulls from one peer. They take turns, a get at a time, so a large one does not hold up a small one.
+// A pull ends only when none of its gets is in flight.
 #pragma once
 
-#include <cstddef>
+#include <deque>
 #include <list>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "transport/block_transport.hpp"
 #include "transport/ucx/connection.hpp"
+#include "transport/ucx/pull.hpp"
 
 namespace troupe::ucx {
 
-struct Pull {
-  std::vector<ByteCopy> copies;
-  Time deadline;
-  BlockTransport::PullDone done;
-};
-
-// Drops empty copies, and joins each to the one before when it follows on in both pools.
-std::vector<ByteCopy> merge_adjacent(std::span<const ByteCopy> copies);
-
 class Peer {
  public:
-  struct Outcome {
-    BlockTransport::PullDone done;
-    Status status;
-  };
-
   Peer(LocalPool& local, PoolDescription source) : local_(local), source_(std::move(source)) {}
 
-  void add(Pull pull, std::vector<Outcome>& ended);
+  void add(PullOrder order, std::vector<PullOutcome>& ended);
   // Does a bounded amount of work. Returns whether there was any.
-  bool advance(Time now, std::vector<Outcome>& ended);
+  bool advance(Time now, std::vector<PullOutcome>& ended);
   // Fails every pull, once that is safe.
   void abandon(Error reason);
 
@@ -44,10 +30,17 @@ class Peer {
   const PeerLink& link() const { return link_; }
 
  private:
-  bool has_gets_in_flight() const { return started_ && connection_->in_flight() > 0; }
-  void expire(Time now, std::vector<Outcome>& ended);
-  bool transfer(std::vector<Outcome>& ended);
-  void rewind();
+  struct Get {
+    Pull* pull = nullptr;
+    std::span<const std::byte> target;
+  };
+
+  void drop_connection();
+  void expire(Time now, std::vector<PullOutcome>& ended);
+  bool transfer(std::vector<PullOutcome>& ended);
+  // Starts a get for the pull whose turn it is. Returns its size, or 0 if there is no need or no room.
+  uint64_t ask();
+  void take_landed();
 
   LocalPool& local_;
   PoolDescription source_;
@@ -55,11 +48,9 @@ class Peer {
   std::optional<Error> failure_;
   PeerLink link_{source_.incarnation};
 
-  std::list<Pull> pulls_;
-  // How much of the first pull has been asked for.
-  bool started_ = false;
-  size_t next_copy_ = 0;
-  uint64_t next_byte_ = 0;
+  std::list<Pull> pulls_;  // in the order of their turns
+  std::deque<Get> gets_;   // in flight, oldest first
+  uint64_t bytes_in_flight_ = 0;
 };
 
 }  // namespace troupe::ucx

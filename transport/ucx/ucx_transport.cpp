@@ -32,7 +32,7 @@ class UcxTransport final : public BlockTransport {
 
   void pull(const PoolAddress& source, std::vector<ByteCopy> copies, Duration timeout, PullDone done) override {
     const Time now = Clock::now();
-    Pull next{std::move(copies), now + std::clamp(timeout, Duration::zero(), Time::max() - now), std::move(done)};
+    PullOrder next{std::move(copies), now + std::clamp(timeout, Duration::zero(), Time::max() - now), std::move(done)};
     order([this, source, next = std::move(next)]() mutable { start(source, std::move(next)); });
   }
 
@@ -85,7 +85,7 @@ class UcxTransport final : public BlockTransport {
     return !orders.empty();
   }
 
-  void start(const PoolAddress& source, Pull next) {
+  void start(const PoolAddress& source, PullOrder next) {
     auto description = unpack(source);
     if (!description) {
       ended_.push_back({std::move(next.done), description.error()});
@@ -114,8 +114,8 @@ class UcxTransport final : public BlockTransport {
   }
 
   bool report_outcomes() {
-    const auto outcomes = std::exchange(ended_, {});
-    for (const Peer::Outcome& outcome : outcomes) outcome.done(outcome.status);
+    auto outcomes = std::exchange(ended_, {});
+    for (PullOutcome& outcome : outcomes) outcome.done(std::move(outcome.checksums));
     return !outcomes.empty();
   }
 
@@ -137,7 +137,7 @@ class UcxTransport final : public BlockTransport {
 
   // The progress thread's own.
   std::map<uint64_t, Peer> peers_;
-  std::vector<Peer::Outcome> ended_;
+  std::vector<PullOutcome> ended_;
   bool stopping_ = false;
 
   std::thread thread_;

@@ -12,8 +12,8 @@ namespace {
 std::string pull_and_check(BlockTransport& transport, const PoolAddress& source) {
   const auto target = transport.pool().subspan(pattern_bytes, pattern_bytes);
   std::memset(target.data(), 0, target.size());
-  const Status status = start_pull(transport, source, {whole_pattern}).get();
-  if (!status) return status.error().message;
+  const Pulled pulled = start_pull(transport, source, {whole_pattern}).get();
+  if (!pulled) return pulled.error().message;
   return std::memcmp(target.data(), pattern(source.incarnation).data(), pattern_bytes) == 0 ? "right" : "wrong bytes";
 }
 

@@ -20,12 +20,12 @@ void write_pattern(BlockTransport& transport) {
   std::memcpy(transport.pool().data(), pattern(transport.address().incarnation).data(), pattern_bytes);
 }
 
-std::future<Status> start_pull(BlockTransport& transport, const PoolAddress& source, std::vector<ByteCopy> copies,
+std::future<Pulled> start_pull(BlockTransport& transport, const PoolAddress& source, std::vector<ByteCopy> copies,
                                Duration timeout) {
-  const auto outcome = std::make_shared<std::promise<Status>>();
+  const auto outcome = std::make_shared<std::promise<Pulled>>();
   auto future = outcome->get_future();
   transport.pull(source, std::move(copies), timeout,
-                 [outcome](Status status) { outcome->set_value(std::move(status)); });
+                 [outcome](Pulled pulled) { outcome->set_value(std::move(pulled)); });
   return future;
 }
 

@@ -18,7 +18,8 @@ inline constexpr ByteCopy whole_pattern = {0, pattern_bytes, pattern_bytes};
 std::vector<std::byte> pattern(uint64_t incarnation);
 void write_pattern(BlockTransport& transport);
 
-std::future<Status> start_pull(BlockTransport& transport, const PoolAddress& source, std::vector<ByteCopy> copies,
+using Pulled = Result<std::vector<uint64_t>>;
+std::future<Pulled> start_pull(BlockTransport& transport, const PoolAddress& source, std::vector<ByteCopy> copies,
                                Duration timeout = std::chrono::minutes(2));
 
 void send_text(int socket, const std::string& text);
