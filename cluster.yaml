@@ -6,6 +6,7 @@ pools:
   router: {replicas: 1}   # HTTP, chat templates and tokenising
   prefill: {replicas: 1}  # computes prompts
   decode: {replicas: 1}   # pulls a prompt's KV and generates
+  kv_store: {replicas: 1, memory: 1GiB, disk: 10GiB}  # keeps KV for every worker, and through a restart
 
 routing:
   disaggregate: always    # auto | always | never

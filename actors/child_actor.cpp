@@ -33,7 +33,8 @@ void ChildActor::lost(const caf::actor_addr& actor) {
 
 void ChildActor::settle() {
   const Condition condition = advance();
-  const std::tuple status{assignment().getPool(), assignment().getDraining(), condition.settled, condition.routed};
+  const std::tuple status{assignment().getPool(), assignment().getDraining(), assignment().getRetiring(),
+                          condition.settled, condition.routed};
   if (status == told_) return;
   const caf::actor agent = agent_.find(agent_name);
   if (!agent) return;
@@ -45,6 +46,7 @@ void ChildActor::settle() {
     out.setPort(port_);
     out.setPool(assignment().getPool());
     out.setDraining(assignment().getDraining());
+    out.setRetiring(assignment().getRetiring());
     out.setSettled(condition.settled);
     out.setRouted(condition.routed);
   });

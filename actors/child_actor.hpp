@@ -52,7 +52,7 @@ class ChildActor : public Actor {
   ChildSetup setup_;
   Links agent_;
   uint16_t port_ = 0;
-  std::optional<std::tuple<msg::Pool, bool, bool, bool>> told_;
+  std::optional<std::tuple<msg::Pool, bool, bool, bool, bool>> told_;
 };
 
 }  // namespace troupe

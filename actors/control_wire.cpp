@@ -3,7 +3,16 @@
 #include "actors/wire.hpp"
 
 namespace troupe::wire {
+namespace {
 
+// Zero means no limit, so a short one is rounded up.
+uint64_t limit_ms(const std::optional<Duration>& limit) {
+  return limit ? std::max<int64_t>(1, std::chrono::ceil<std::chrono::milliseconds>(*limit).count()) : 0;
+}
+
+}  // namespace
+
+static_assert(static_cast<int>(msg::Pool::KV_STORE) == static_cast<int>(Pool::kv_store));
 static_assert(static_cast<int>(msg::ActorSpec::Goal::RETIRE) == static_cast<int>(Goal::retire));
 static_assert(static_cast<int>(msg::ActorSpec::Device::CUDA) == static_cast<int>(DeviceKind::cuda));
 static_assert(static_cast<int>(msg::NodeReport::Life::FAILED) == static_cast<int>(Life::failed));
@@ -21,6 +30,9 @@ void write(msg::ActorSpec::Builder out, const ActorPlan& actor) {
   out.setKvCacheBytes(actor.settings.kv_cache_bytes.value_or(0));
   out.setMaxBatch(actor.settings.max_batch);
   out.setChunkTokens(actor.settings.chunk_tokens);
+  out.setMemoryBytes(actor.settings.memory_bytes);
+  out.setDiskBytes(actor.settings.disk_bytes);
+  out.setMaxAgeMs(limit_ms(actor.settings.max_age));
 }
 
 ActorPlan read(msg::ActorSpec::Reader in) {
@@ -33,9 +45,12 @@ ActorPlan read(msg::ActorSpec::Reader in) {
                   .settings = {.device = static_cast<DeviceKind>(in.getDevice()),
                                .cpus = to_vector<int32_t>(in.getCpus()),
                                .max_batch = in.getMaxBatch(),
-                               .chunk_tokens = in.getChunkTokens()}};
+                               .chunk_tokens = in.getChunkTokens(),
+                               .memory_bytes = in.getMemoryBytes(),
+                               .disk_bytes = in.getDiskBytes()}};
   if (in.getThreads() > 0) actor.settings.threads = in.getThreads();
   if (in.getKvCacheBytes() > 0) actor.settings.kv_cache_bytes = in.getKvCacheBytes();
+  if (in.getMaxAgeMs() > 0) actor.settings.max_age = std::chrono::milliseconds(in.getMaxAgeMs());
   return actor;
 }
 
@@ -46,6 +61,7 @@ ActorSighting read(msg::NodeReport::Actor::Reader in) {
           .port = status.getPort(),
           .pool = static_cast<Pool>(status.getPool()),
           .draining = status.getDraining(),
+          .retiring = status.getRetiring(),
           .settled = status.getSettled(),
           .routed = status.getRouted(),
           .restarts = in.getRestarts(),
@@ -57,9 +73,7 @@ void write(msg::RouterOrders::Builder out, const ClusterConfig& config) {
   out.setDisaggregate(static_cast<msg::RouterOrders::Disaggregate>(routing.disaggregate));
   out.setPolicy(static_cast<msg::RouterOrders::Policy>(routing.policy));
   out.setMaxQueue(routing.max_queue);
-  if (routing.max_wait) {
-    out.setMaxWaitMs(std::max<int64_t>(1, std::chrono::ceil<std::chrono::milliseconds>(*routing.max_wait).count()));
-  }
+  out.setMaxWaitMs(limit_ms(routing.max_wait));
   fill(out.initApiKeys(config.api_keys.size()), config.api_keys, [](auto entry, const ApiKey& key) {
     entry.setTenant(key.tenant);
     entry.setSha256(wire::data(sha256(key.key)));

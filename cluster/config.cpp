@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::array<std::string_view, 3> pool_names = {"router", "prefill", "decode"};
+constexpr std::array<std::string_view, 4> pool_names = {"router", "prefill", "decode", "kv_store"};
 constexpr std::array<std::string_view, 3> device_names = {"auto", "cpu", "cuda"};
 constexpr std::array<std::string_view, 3> disaggregate_names = {"auto", "always", "never"};
 constexpr std::array<std::string_view, 3> policy_names = {"cost", "round_robin", "least_requests"};

@@ -42,7 +42,12 @@ void add_pool(SettingsByKey& settings, Pool pool, const PoolConfig& config) {
   };
   set("replicas", config.replicas);
   set("nodes", list_of(config.nodes));
-  if (pool == Pool::router) return;
+  if (pool == Pool::kv_store) {
+    set("memory", exact_size(config.memory_bytes));
+    if (config.disk_bytes > 0) set("disk", exact_size(config.disk_bytes));
+    if (config.max_age) set("max_age", concat(std::chrono::duration<double>(*config.max_age).count(), 's'));
+  }
+  if (!runs_model(pool)) return;
   set("device", to_string(config.device));
   if (config.threads) set("threads", *config.threads);
   if (!config.cpus.empty()) set("cpus", list_of(config.cpus));

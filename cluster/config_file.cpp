@@ -37,9 +37,9 @@ void add_pool_keys(Settings& settings, Pool pool, PoolConfig& config) {
   settings.add(section + "nodes", config.nodes, read_node_names);
 
   const auto worker_key = [&](const char* name, auto& field, auto reader) {
-    if (pool == Pool::router) {
-      settings.refuse(section + name,
-                      bad_input("a router runs no model; move the key to pools.prefill or pools.decode"));
+    if (!runs_model(pool)) {
+      settings.refuse(section + name, bad_input(pool == Pool::router ? "a router" : "a store",
+                                                " runs no model; move the key to pools.prefill or pools.decode"));
     } else {
       settings.add(section + name, field, reader);
     }
@@ -53,10 +53,16 @@ void add_pool_keys(Settings& settings, Pool pool, PoolConfig& config) {
 
   settings.refuse(section + "gpus", not_built("GPU back end"));
   settings.refuse(section + "quantize", not_built("quantisation"));
-  if (pool == Pool::router) return;
+  if (!runs_model(pool)) return;
   for (const char* name : {"tensor_parallel", "pipeline_parallel", "expert_parallel"}) {
     settings.add_key(section + name, read_parallel_degree);
   }
+}
+
+void add_store_keys(Settings& settings, PoolConfig& config) {
+  settings.add("pools.kv_store.memory", config.memory_bytes, from_text(parse_cache_size));
+  settings.add("pools.kv_store.disk", config.disk_bytes, from_text(parse_disk_size));
+  settings.add("pools.kv_store.max_age", config.max_age, from_text(parse_wait));
 }
 
 void add_keys(Settings& settings, ClusterConfig& config, DeviceKind& device, const fs::path& base) {
@@ -70,7 +76,7 @@ void add_keys(Settings& settings, ClusterConfig& config, DeviceKind& device, con
   settings.add("trusted_network", config.trusted_network, from_text(parse_switch));
 
   for (auto& [pool, pool_config] : config.pools) add_pool_keys(settings, pool, pool_config);
-  settings.refuse("pools.kv_store", not_built("KV store"));
+  add_store_keys(settings, config.pools.at(Pool::kv_store));
   settings.refuse("pools.draft", not_built("speculative decoding"));
 
   settings.add("routing.disaggregate", config.routing.disaggregate, from_text(parse_disaggregate));
@@ -162,8 +168,9 @@ Result<ClusterConfig> parse(const std::string& text, const fs::path& file, Model
   const YamlDocument document = TROUPE_TRY(parse_yaml(text, file, api_keys_key));
   const fs::path base = folder_of(file);
 
-  ClusterConfig config{.listen = {loopback, 8000},
-                       .pools = {{Pool::router, {}}, {Pool::prefill, {}}, {Pool::decode, {}}}};
+  ClusterConfig config{
+      .listen = {loopback, 8000},
+      .pools = {{Pool::router, {}}, {Pool::prefill, {}}, {Pool::decode, {}}, {Pool::kv_store, {.memory_bytes = GiB}}}};
   DeviceKind device = DeviceKind::automatic;
   std::deque<NodeConfig> nodes;
   const YamlNode* api_keys = nullptr;

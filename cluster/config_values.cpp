@@ -107,6 +107,10 @@ Result<uint64_t> parse_cache_size(std::string_view text) {
   return bytes;
 }
 
+Result<uint64_t> parse_disk_size(std::string_view text) {
+  return TROUPE_TRY(parse_size(text)) == 0 ? uint64_t{0} : parse_cache_size(text);
+}
+
 Result<Duration> parse_wait(std::string_view text) {
   const Duration wait = TROUPE_TRY(parse_duration(text));
   if (wait == Duration::zero()) return bad_input("cannot be zero; for no limit, remove the key");

@@ -21,6 +21,8 @@ Status check_model_exists(const std::string& model, const std::filesystem::path&
 std::filesystem::path default_state_dir(uint16_t port);
 
 Result<uint64_t> parse_cache_size(std::string_view text);
+// The same, or zero.
+Result<uint64_t> parse_disk_size(std::string_view text);
 Result<Duration> parse_wait(std::string_view text);
 Result<bool> parse_switch(std::string_view text);
 

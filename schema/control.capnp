@@ -123,7 +123,8 @@ struct ChildStatus {
   pool @3 :Common.Pool;
   draining @4 :Bool;
   settled @5 :Bool;  # no work is left that its pool and `draining` rule out
-  routed @6 :Bool;  # a worker that some router knows, or a router that can serve
+  routed @6 :Bool;  # a worker or store that some router knows, or a router that can serve
+  retiring @7 :Bool;  # of the assignment that `settled` answers, as `pool` and `draining` are
 }
 
 struct NodeReport {

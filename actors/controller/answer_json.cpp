@@ -50,7 +50,8 @@ Json convert(const capnp::DynamicValue::Reader& value) {
       const auto fields = value.as<capnp::DynamicStruct>();
       Json object = Json::object();
       for (const auto& field : fields.getSchema().getNonUnionFields()) {
-        object[snake_case(field.getProto().getName())] = convert(fields.get(field));
+        const bool absent = field.getType().isStruct() && !fields.has(field);
+        object[snake_case(field.getProto().getName())] = absent ? Json() : convert(fields.get(field));
       }
       return object;
     }

@@ -15,6 +15,15 @@ namespace {
 constexpr Duration longest_roll_call = std::chrono::seconds(4);
 constexpr Duration longest_drain = std::chrono::seconds(30);
 
+using Members = std::vector<std::pair<std::string, Address>>;
+
+void write_members(capnp::List<msg::Member>::Builder out, const Members& members) {
+  wire::fill(out, members, [](auto entry, const auto& member) {
+    entry.setId(member.first);
+    wire::write(entry.initAddress(), member.second);
+  });
+}
+
 }  // namespace
 
 ControllerActor::ControllerActor(caf::actor_config& config, ChildSetup setup, ControllerParts parts)
@@ -80,8 +89,13 @@ ChildActor::Condition ControllerActor::advance() {
   heard_enough_ = heard_enough_ || seen_.nodes.size() == desired().config().nodes.size();
   if (heard_enough_ && ending_ == Ending::none) reconcile();
   link_nodes();
+  // Workers stay until the routers of every node have finished their requests, and stores until the workers of every
+  // node have deposited their blocks.
+  if (ending_ == Ending::draining_routers && has_drained([](Pool pool) { return pool == Pool::router; })) {
+    ending_ = Ending::draining_workers;
+  }
   give_orders();
-  if (ending_ == Ending::draining || ending_ == Ending::overdue) stop_cluster();
+  if (ending_ == Ending::overdue || (ending_ == Ending::draining_workers && has_drained(runs_model))) stop_cluster();
   return {};
 }
 
@@ -125,13 +139,18 @@ void ControllerActor::link_nodes() {
 
 void ControllerActor::give_orders() {
   std::map<std::string, std::vector<ActorPlan>> actors_on;
-  std::vector<std::pair<std::string, Address>> workers;
+  Members members;
+  Members stores;
   for (ActorPlan actor : desired().roster().actors) {
     const ActorSighting sighting = seen_.of(actor);
     if (actor.pool != Pool::router && sighting.life == Life::up) {
-      workers.emplace_back(actor.id, Address{nodes_.at(actor.node).address.host, sighting.port});
+      members.emplace_back(actor.id, Address{nodes_.at(actor.node).address.host, sighting.port});
+      // A store also drains when its own node stops.
+      if (actor.pool == Pool::kv_store && actor.goal == Goal::serve && !sighting.draining)
+        stores.push_back(members.back());
     }
     if (actor.pool == Pool::router && ending_ != Ending::none) actor.goal = Goal::drain;
+    if (runs_model(actor.pool) && ending_ >= Ending::draining_workers) actor.goal = Goal::drain;
     actors_on[actor.node].push_back(std::move(actor));
   }
 
@@ -150,10 +169,8 @@ void ControllerActor::give_orders() {
       auto routers = out.initRouters();
       wire::write(routers, desired().config());
       routers.setWhole(desired().roster().whole);
-      wire::fill(routers.initWorkers(workers.size()), workers, [](auto entry, const auto& worker) {
-        entry.setId(worker.first);
-        wire::write(entry.initAddress(), worker.second);
-      });
+      write_members(routers.initWorkers(members.size()), members);
+      write_members(out.initStores(stores.size()), stores);
     });
     if (std::exchange(node.orders, orders) != orders) send(agent, orders);
   }
@@ -162,19 +179,21 @@ void ControllerActor::give_orders() {
 void ControllerActor::run(const admin::Down& /*command*/, const admin::Reply& reply) {
   if (ending_ == Ending::none) {
     finish_changes(unavailable("the cluster is stopping"));
-    ending_ = Ending::draining;
+    ending_ = Ending::draining_routers;
     after(longest_drain, [this] { ending_ = std::max(ending_, Ending::overdue); });
   }
   changes_.push_back({{"every node is stopping"}, reply});
 }
 
-// Workers stay until the routers of every node have finished their requests.
-void ControllerActor::stop_cluster() {
+bool ControllerActor::has_drained(const std::function<bool(Pool)>& chosen) const {
   const auto busy = [&](const ActorPlan& actor) {
     const ActorSighting sighting = seen_.of(actor);
-    return actor.pool == Pool::router && sighting.life == Life::up && !(sighting.draining && sighting.settled);
+    return chosen(actor.pool) && sighting.life == Life::up && !(sighting.draining && sighting.settled);
   };
-  if (ending_ != Ending::overdue && (!heard_enough_ || std::ranges::any_of(desired().roster().actors, busy))) return;
+  return heard_enough_ && std::ranges::none_of(desired().roster().actors, busy);
+}
+
+void ControllerActor::stop_cluster() {
   ending_ = Ending::told;
   finish_changes({});
   // The first node's agent ends this process, so it is told last, when the answers and the other orders have left.

@@ -54,6 +54,7 @@ class ControllerActor : public ChildActor {
   void link_nodes();
   void give_orders();
   void reconcile();
+  bool has_drained(const std::function<bool(Pool)>& chosen) const;
   void stop_cluster();
 
   void run(const admin::Overview& command, const admin::Reply& reply);
@@ -92,7 +93,7 @@ class ControllerActor : public ChildActor {
   // What to go back to if the file being applied does not work.
   std::optional<std::pair<ConfigSource, ClusterConfig>> before_apply_;
   bool heard_enough_ = false;
-  enum class Ending : uint8_t { none, draining, overdue, told } ending_ = Ending::none;
+  enum class Ending : uint8_t { none, draining_routers, draining_workers, overdue, told } ending_ = Ending::none;
 };
 
 }  // namespace troupe

@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-constexpr unsigned pool_count = 3;
+constexpr unsigned pool_count = 4;
 
 Result<Roster> read_roster(msg::DesiredState::Reader saved) {
   if (saved.getVersion() != msg::DesiredState::CURRENT_VERSION) {

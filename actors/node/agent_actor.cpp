@@ -12,6 +12,7 @@ namespace {
 
 // Requests that outlast a drain are cut off.
 constexpr Duration longest_drain = std::chrono::seconds(30);
+constexpr Duration shortest_flush = std::chrono::seconds(5);
 constexpr Duration longest_wait_for_others = std::chrono::seconds(5);
 
 }  // namespace
@@ -94,7 +95,8 @@ void AgentActor::obey(msg::Orders::Reader orders) {
 
 void AgentActor::take_query(msg::Query::Reader query) {
   const auto child = children_.all().find(query.getActor());
-  if (child != children_.all().end() && child->second.is_up() && (query.isInspect() || query.isTrace())) {
+  if (child != children_.all().end() && child->second.is_up() &&
+      (query.isInspect() || query.isTrace() || query.isClearCache())) {
     return tell<msg::ToChild>(child->second.actor, [&](auto relayed) { relayed.setQuery(query); });
   }
   tell<msg::ToController>(sender(), [&](msg::ToController::Builder message) {
@@ -146,7 +148,7 @@ void AgentActor::settle() {
 void AgentActor::supervise() {
   const Time now = Clock::now();
   const Status local = children_.supervise(now);
-  const Status remote = parts_.owns_cluster && stage_ != Stage::awaiting_controller && stage_ != Stage::draining
+  const Status remote = parts_.owns_cluster && (stage_ == Stage::running || stage_ >= Stage::awaiting_remote_agents)
                             ? remote_agents_.supervise(applied_config_, parts_.node.config_file, applied_text_, now)
                             : Status();
   if (stage_ != Stage::running) return;
@@ -191,6 +193,10 @@ void AgentActor::enter(Stage stage) {
   // One deadline covers the wait for the controller and the drain that follows it.
   if (stage == Stage::awaiting_controller || stage == Stage::draining) {
     stage_deadline_ = std::min(stage_deadline_, now + longest_drain);
+  } else if (stage == Stage::flushing_stores) {
+    // Requests that used up the deadline must not cost the cache.
+    stage_deadline_ = std::max(stage_deadline_, now + shortest_flush);
+    children_.drain_stores();
   } else if (stage == Stage::awaiting_remote_agents) {
     stage_deadline_ = now + longest_wait_for_others;
     children_.clear();
@@ -204,7 +210,12 @@ void AgentActor::enter(Stage stage) {
 void AgentActor::advance_stop() {
   const auto overdue = [this] { return Clock::now() >= stage_deadline_; };
   if (stage_ == Stage::awaiting_controller && overdue()) enter(Stage::draining);
-  if (stage_ == Stage::draining && (children_.all_settled() || overdue())) enter(Stage::awaiting_remote_agents);
+  if (stage_ == Stage::draining && (children_.all_settled() || overdue())) {
+    enter(Stage::flushing_stores);
+    // The stores are told when this actor next settles.
+    return post(handle(), [] {});
+  }
+  if (stage_ == Stage::flushing_stores && (children_.all_settled() || overdue())) enter(Stage::awaiting_remote_agents);
   if (stage_ == Stage::awaiting_remote_agents && (!remote_agents_.any_running() || overdue())) enter(Stage::stopped);
 }
 

@@ -35,8 +35,9 @@ class AgentActor : public Actor {
   enum class Stage : uint8_t {
     unpublished,
     running,
-    awaiting_controller,  // which first drains the routers of every node
+    awaiting_controller,  // which first drains the routers and workers of every node
     draining,
+    flushing_stores,  // last, since draining workers deposit their blocks
     awaiting_remote_agents,
     stopped,
   };

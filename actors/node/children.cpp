@@ -19,7 +19,7 @@ constexpr Duration longest_silence = std::chrono::seconds(60);
 
 auto launch_settings(msg::ActorSpec::Reader spec) {
   return std::tuple(spec.getPool() == msg::Pool::ROUTER, spec.getDevice(), spec.getKvCacheBytes(), spec.getMaxBatch(),
-                    spec.getChunkTokens());
+                    spec.getChunkTokens(), spec.getMemoryBytes(), spec.getDiskBytes(), spec.getMaxAgeMs());
 }
 
 }  // namespace
@@ -82,18 +82,25 @@ Status Children::supervise(Time now) {
   const auto is_router = [](const auto& entry) { return (*entry.second.spec).getPool() == msg::Pool::ROUTER; };
   if ((*orders_).hasNode() && std::ranges::none_of(children_, is_router)) listen_.reset();
 
-  for (auto& [id, child] : children_) {
-    if (stopping_ || child.dismissed || !child.process.due(now)) continue;
-    if (const Status started = child.process.started(launch(child), now); !started) {
-      child.life = Life::FAILED;
-      child.error = started.error().message;
-      child.promised_bytes = 0;
-      outcome = started.error().within(id);
-    } else if (child.life != Life::FAILED) {
-      child.life = Life::STARTING;
+  // Stores go first, since a worker's default kv_cache is a share of the memory that is left.
+  for (const bool stores : {true, false}) {
+    for (auto& [id, child] : children_) {
+      if (child.is_store() != stores || stopping_ || child.dismissed || !child.process.due(now)) continue;
+      if (Status started = start(id, child, now); !started) outcome = started;
     }
   }
   return outcome;
+}
+
+Status Children::start(const std::string& id, Child& child, Time now) {
+  if (const Status started = child.process.started(launch(child), now); !started) {
+    child.life = Life::FAILED;
+    child.error = started.error().message;
+    child.promised_bytes = 0;
+    return started.error().within(id);
+  }
+  if (child.life != Life::FAILED) child.life = Life::STARTING;
+  return {};
 }
 
 Status Children::reap(const std::string& id, Child& child, Time now) {
@@ -135,6 +142,10 @@ Result<Subprocess> Children::launch(Child& child) {
   const auto spec = *child.spec;
   const bool is_controller = spec.getPool() == msg::Pool::CONTROLLER;
   const uint64_t kv_bytes = child.is_worker() ? TROUPE_TRY(promise_memory(child)) : 0;
+  if (child.is_store()) {
+    TROUPE_TRY(check_store_memory(spec.getMemoryBytes(), node_.machine.memory_bytes - promised_bytes()));
+    child.promised_bytes = spec.getMemoryBytes();
+  }
   if (spec.getPool() == msg::Pool::ROUTER && !listen_) listen_ = TROUPE_TRY(bind_listener(node_.config.listen));
 
   child.assignment = assignment_of(child);
@@ -158,7 +169,8 @@ Result<Subprocess> Children::launch(Child& child) {
   child.failure_file = TROUPE_TRY(memory_file());
   std::map<int, int> descriptors{{launch_descriptor, launch_file.get()},
                                  {failure_descriptor, child.failure_file.get()}};
-  if (!child.is_worker()) descriptors[socket_descriptor] = (is_controller ? admin_ : listen_)->fd();
+  if (!child.is_worker() && !child.is_store())
+    descriptors[socket_descriptor] = (is_controller ? admin_ : listen_)->fd();
   // This very binary, even if its file has been replaced since.
   return Subprocess::start("/proc/self/exe", {"troupe", "actor", spec.getId()}, descriptors);
 }
@@ -200,12 +212,16 @@ Packet<msg::Assignment> Children::assignment_of(const Child& child) const {
   const auto spec = *child.spec;
   return Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
     const bool is_router = spec.getPool() == msg::Pool::ROUTER;
+    const bool store_stopping = child.is_store() && stores_draining_;
     out.setPool(spec.getPool());
     out.setDraining(spec.getGoal() != msg::ActorSpec::Goal::SERVE || (is_router && stopping_) ||
-                    (child.is_worker() && workers_draining_));
+                    (child.is_worker() && workers_draining_) || store_stopping);
+    out.setStopping(store_stopping);
+    out.setRetiring(spec.getGoal() == msg::ActorSpec::Goal::RETIRE);
     out.setThreads(child.share.threads);
     out.setCores(wire::array(child.share.cores));
     if (is_router) out.setRouters((*orders_).getRouters());
+    if (child.is_worker() || child.is_store()) out.setStores((*orders_).getStores());
   });
 }
 
@@ -225,8 +241,9 @@ void Children::drain_routers() {
 }
 
 bool Children::all_settled() const {
-  return std::ranges::all_of(children_, [](const auto& entry) {
+  return std::ranges::all_of(children_, [this](const auto& entry) {
     const auto status = *entry.second.status;
+    if (entry.second.is_store() && !stores_draining_) return true;
     return entry.first == controller_id || !entry.second.is_up() || (status.getDraining() && status.getSettled());
   });
 }

@@ -35,6 +35,7 @@ class Children {
  public:
   struct Child {
     bool is_worker() const;
+    bool is_store() const { return (*spec).getPool() == msg::Pool::KV_STORE; }
     bool is_up() const { return life == msg::NodeReport::Life::UP; }
 
     Packet<msg::ActorSpec> spec;
@@ -68,6 +69,8 @@ class Children {
   // Stopping begins with the routers. No child is started from then on.
   void drain_routers();
   void drain_workers() { workers_draining_ = true; }
+  void drain_stores() { stores_draining_ = true; }
+  // Of those that have been told to drain.
   bool all_settled() const;
   // Kills them all, and waits.
   void clear() { children_.clear(); }
@@ -80,6 +83,7 @@ class Children {
   Packet<msg::Assignment> assignment_of(const Child& child) const;
   void share_cores_out();
   Status reap(const std::string& id, Child& child, Time now);
+  Status start(const std::string& id, Child& child, Time now);
   Result<uint64_t> promise_memory(Child& child);
   Result<Subprocess> launch(Child& child);
 
@@ -90,6 +94,7 @@ class Children {
   std::map<std::string, Child> children_;
   bool stopping_ = false;
   bool workers_draining_ = false;
+  bool stores_draining_ = false;
 };
 
 }  // namespace troupe

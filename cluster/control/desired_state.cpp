@@ -14,12 +14,25 @@ bool may_run_on(const PoolConfig& pool, const std::string& node) {
 }
 
 // Threads and cores change in a running worker; these do not.
-bool needs_restart(const PoolConfig& from, const PoolConfig& to) {
-  return std::tie(from.device, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
-         std::tie(to.device, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
+bool needs_restart(Pool pool, const PoolConfig& from, const PoolConfig& to) {
+  if (pool == Pool::kv_store) {
+    // To the millisecond, as it is saved.
+    const auto age = [](const PoolConfig& store) {
+      return std::chrono::ceil<std::chrono::milliseconds>(store.max_age.value_or(Duration::zero()));
+    };
+    return from.memory_bytes != to.memory_bytes || from.disk_bytes != to.disk_bytes || age(from) != age(to);
+  }
+  return runs_model(pool) && std::tie(from.device, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
+                                 std::tie(to.device, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
+}
+
+bool is_optional(Pool pool) {
+  return pool == Pool::prefill || pool == Pool::kv_store;
 }
 
 bool has_reached_goal(const ActorPlan& actor, const ActorSighting& sighting) {
+  // A store that was drained earlier has yet to remove its files.
+  if (actor.pool == Pool::kv_store && actor.goal == Goal::retire && !sighting.retiring) return false;
   return sighting.life == Life::up && sighting.pool == actor.pool && sighting.settled &&
          sighting.draining == (actor.goal != Goal::serve);
 }
@@ -35,7 +48,7 @@ ActorSighting Sightings::of(const ActorPlan& actor) const {
 Result<const ActorPlan*> DesiredState::find(const std::string& id) const {
   const auto actor = std::ranges::find(roster_.actors, id, &ActorPlan::id);
   if (actor == roster_.actors.end())
-    return not_found("there is no worker or router '", id, "'; `troupe actors` lists them");
+    return not_found("there is no router, worker or store '", id, "'; `troupe actors` lists them");
   return &*actor;
 }
 
@@ -56,15 +69,14 @@ void DesiredState::apply(const ClusterConfig& config) {
   for (ActorPlan& actor : roster_.actors) {
     const PoolConfig& settings = config.pools.at(actor.pool);
     if (actor.goal == Goal::drain) actor.goal = Goal::retire;
-    actor.stale =
-        !may_run_on(settings, actor.node) || (actor.pool != Pool::router && needs_restart(actor.settings, settings));
+    actor.stale = !may_run_on(settings, actor.node) || needs_restart(actor.pool, actor.settings, settings);
     actor.settings.threads = settings.threads;
     actor.settings.cpus = settings.cpus;
   }
 }
 
 Status DesiredState::scale(Pool pool, int32_t replicas, const Sightings& seen) {
-  const int32_t least = pool == Pool::prefill ? 0 : 1;
+  const int32_t least = is_optional(pool) ? 0 : 1;
   if (replicas < least || replicas > max_replicas) {
     return bad_input("the ", to_string(pool), " pool takes from ", least, " to ", max_replicas, " replicas");
   }
@@ -82,7 +94,7 @@ Status DesiredState::scale(Pool pool, int32_t replicas, const Sightings& seen) {
 Status DesiredState::check_spare(const ActorPlan& actor, const Sightings& seen) const {
   if (actor.goal == Goal::retire) return bad_input(actor.id, " is being stopped");
   const int32_t others = ready(actor.pool, seen) - (seen.of(actor).life == Life::up ? 1 : 0);
-  if (actor.goal == Goal::drain || actor.pool == Pool::prefill || others > 0) return {};
+  if (actor.goal == Goal::drain || is_optional(actor.pool) || others > 0) return {};
   return bad_input(actor.id, " is the last of the ", to_string(actor.pool), " pool, which requests need; add another ",
                    "first with `troupe scale ", to_string(actor.pool), ' ', roster_.replicas.at(actor.pool) + 1, '`');
 }
@@ -104,7 +116,7 @@ Status DesiredState::resume(const std::string& id) {
 
 Status DesiredState::move(const std::string& id, Pool pool, const Sightings& seen) {
   ActorPlan& actor = edit(*TROUPE_TRY(find(id)));
-  if (actor.pool == Pool::router || pool == Pool::router) {
+  if (!runs_model(actor.pool) || !runs_model(pool)) {
     return bad_input("only a worker can move, between the prefill and decode pools");
   }
   if (actor.pool != pool) {
@@ -130,7 +142,7 @@ Status DesiredState::end_failed_trials(const Sightings& seen) {
   for (ActorPlan& actor : roster_.actors) {
     if (!actor.on_trial) continue;
     const ActorSighting sighting = seen.of(actor);
-    // A router that cannot serve yet, or a worker that no router reaches, could not take over from another.
+    // A router that cannot serve yet, or a worker or store that no router reaches, could not take over from another.
     actor.on_trial = sighting.life != Life::up || !sighting.routed;
     if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial) {
       outcome = unavailable(actor.id, " could not start on node ", actor.node, ": ", sighting.error);
@@ -168,7 +180,7 @@ void DesiredState::add(Pool pool, const Sightings& seen) {
     for (const ActorPlan& actor : roster_.actors) {
       if (actor.node != node || actor.goal == Goal::retire || actor.stale) continue;
       of_pool += actor.pool == pool ? 1 : 0;
-      workers += actor.pool != Pool::router ? 1 : 0;
+      workers += runs_model(actor.pool) ? 1 : 0;
     }
     // Nodes join a new cluster in any order, so there absence means nothing.
     return std::tuple(roster_.whole && !seen.nodes.contains(node), of_pool, workers);

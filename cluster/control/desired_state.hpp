@@ -34,6 +34,7 @@ struct ActorSighting {
   uint16_t port = 0;
   Pool pool = Pool::router;
   bool draining = false;
+  bool retiring = false;
   bool settled = false;
   bool routed = false;
   int32_t restarts = 0;

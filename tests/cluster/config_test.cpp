@@ -355,8 +355,7 @@ TEST_F(Config, KeysThatContradictEachOtherAreRefused) {
 }
 
 TEST_F(Config, FeaturesThatDoNotExistAreRefusedByName) {
-  expect_mistakes({{"pools: {kv_store: {}}", "2: pools.kv_store: this version"},
-                   {"pools: {draft: {}}", "2: pools.draft: this version"},
+  expect_mistakes({{"pools: {draft: {}}", "2: pools.draft: this version"},
                    {"pools: {decode: {gpus: [0]}}", "2: pools.decode.gpus: this version"},
                    {"pools: {decode: {quantize: fp8}}", "2: pools.decode.quantize: this version"},
                    {"pools: {decode: {tensor_parallel: 2}}", "2: pools.decode.tensor_parallel: this version"},
