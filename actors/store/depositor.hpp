@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "actors/links.hpp"
@@ -48,8 +49,44 @@ class Depositor {
   void lost(const caf::actor_addr& actor);
 
   // Blocks that are queued or on their way.
-  size_t backlog() const;
-  uint64_t sent_blocks() const;
+  size_t backlog() const { return backlog_.size(); }
+  uint64_t sent_blocks() const { return sent_blocks_; }
+  // A store that is out of reach has no backlog: it is offered its share when it answers.
+  bool reaches_every_store() const;
+  uint64_t expired_batches() const { return expired_batches_; }
+
+ private:
+  struct Store {
+    uint64_t seed = 0;
+    std::deque<BlockRecord> queue;
+    uint64_t last_turn = 0;
+  };
+  using Stores = std::map<std::string, Store>;
+
+  struct Batch {
+    std::string store;
+    std::vector<BlockRecord> blocks;
+    Pinned pinned;
+  };
+
+  static const std::string& home_of(const Stores& stores, const BlockRecord& block);
+  void enqueue(const BlockRecord& block);
+  void offer_again(const std::function<bool(const BlockRecord&)>& is_wanted);
+  void abandon(const std::string& store);
+  void begin_batch(const std::string& name, Store& store);
+  void send_batch(uint64_t id, Pinned pinned);
+  void end_batch(uint64_t id);
+
+  Actor& owner_;
+  Source source_;
+  Links links_;
+  Stores stores_;
+  std::map<uint64_t, Batch> batches_;
+  std::unordered_set<BlockHint> backlog_;
+  size_t offered_again_ = 0;  // the backlog after the last such offer, which the source's own size bounds
+  uint64_t turns_ = 0;
+  uint64_t sent_blocks_ = 0;
+  uint64_t expired_batches_ = 0;
 };
 
 }  // namespace troupe
