@@ -6,8 +6,8 @@ namespace troupe::wire {
 namespace {
 
 static_assert(static_cast<int>(msg::Error::Kind::INTERNAL) == static_cast<int>(ErrorKind::internal));
-static_assert(static_cast<int>(msg::Pool::DECODE) == static_cast<int>(Pool::decode));
-static_assert(static_cast<int>(msg::Start::Mode::PREFILL) == static_cast<int>(SequenceMode::prefill));
+static_assert(static_cast<int>(msg::Pool::KV_STORE) == static_cast<int>(Pool::kv_store));
+
 static_assert(static_cast<int>(msg::Phase::OFFERED) == static_cast<int>(SequencePhase::offered));
 static_assert(static_cast<int>(msg::Generated::End::LENGTH) == static_cast<int>(SequenceEnd::length));
 
@@ -15,6 +15,13 @@ void write_token_value(msg::TokenValue::Builder out, const auto& pair) {
   const auto& [token, value] = pair;
   out.setToken(token);
   out.setValue(value);
+}
+
+void write_tables(auto out, const auto& tables) {
+  for (unsigned group = 0; group < out.size(); ++group) {
+    auto table = out.init(group, tables[group].size());
+    for (unsigned i = 0; i < table.size(); ++i) table.set(i, tables[group][i]);
+  }
 }
 
 SamplingParams read_sampling(msg::Sampling::Reader in) {
@@ -41,6 +48,14 @@ Digest to_digest(capnp::Data::Reader data) {
   Digest digest{};
   std::copy_n(data.begin(), std::min(data.size(), digest.size()), digest.begin());
   return digest;
+}
+
+std::vector<Digest> to_keys(capnp::Data::Reader data) {
+  std::vector<Digest> keys;
+  for (size_t at = 0; at + sizeof(Digest) <= data.size(); at += sizeof(Digest)) {
+    keys.push_back(to_digest(data.slice(at, at + sizeof(Digest))));
+  }
+  return keys;
 }
 
 void write(msg::Error::Builder out, const Error& error) {
@@ -85,28 +100,29 @@ void write(msg::Sampling::Builder out, const SamplingParams& sampling) {
 
 SequenceSpec read(SequenceId id, msg::Start::Reader in) {
   return {.id = id,
-          .mode = static_cast<SequenceMode>(in.getMode()),
+          .generates = in.getGenerates(),
+          .awaits_kv = in.getAwaitsKv(),
           .tokens = to_vector<TokenId>(in.getTokens()),
           .prompt_tokens = in.getPromptTokens(),
           .token_limit = in.getTokenLimit(),
           .ignore_eos = in.getIgnoreEos(),
           .root_key = to_digest(in.getRootKey()),
+          .tenant = in.getTenant(),
           .sampling = std::make_shared<SamplingParams>(read_sampling(in.getSampling()))};
 }
 
 void write(msg::Offer::Builder out, const KvOffer& offer) {
   out.setTokens(offer.tokens);
-  auto tables = out.initBlockTables(offer.tables.size());
-  for (unsigned group = 0; group < tables.size(); ++group) {
-    const std::vector<BlockId>& blocks = offer.tables[group];
-    auto table = tables.init(group, blocks.size());
-    for (unsigned i = 0; i < table.size(); ++i) table.set(i, blocks[i]);
-  }
+  out.setFirstBlock(offer.first_block);
+  out.setMore(offer.more);
+  write_tables(out.initBlockTables(offer.tables.size()), offer.tables);
+  write_tables(out.initChecksums(offer.checksums.size()), offer.checksums);
 }
 
 KvOffer read(msg::Offer::Reader in) {
-  KvOffer offer{.tokens = in.getTokens()};
+  KvOffer offer{.tokens = in.getTokens(), .first_block = in.getFirstBlock(), .more = in.getMore()};
   for (const auto table : in.getBlockTables()) offer.tables.push_back(to_vector<BlockId>(table));
+  for (const auto table : in.getChecksums()) offer.checksums.push_back(to_vector<uint64_t>(table));
   return offer;
 }
 
@@ -142,6 +158,7 @@ void write(msg::Report::Builder out, const WorkerReport& report) {
   out.setSnapshot(report.snapshot);
   out.setGained(array(report.gained));
   out.setLost(array(report.lost));
+  out.setGainedOnDisk(array(report.gained_on_disk));
 }
 
 WorkerReport read(msg::Report::Reader in) {
@@ -158,7 +175,8 @@ WorkerReport read(msg::Report::Reader in) {
       .number = in.getNumber(),
       .snapshot = in.getSnapshot(),
       .gained = to_vector<BlockHint>(in.getGained()),
-      .lost = to_vector<BlockHint>(in.getLost())};
+      .lost = to_vector<BlockHint>(in.getLost()),
+      .gained_on_disk = to_vector<BlockHint>(in.getGainedOnDisk())};
   for (const auto entry : in.getSequences()) {
     report.sequences.push_back(
         {entry.getId(), entry.getTokens(), entry.getToCompute(), entry.getGenerates(), entry.getWaiting()});

@@ -36,6 +36,7 @@ capnp::Data::Reader data(const auto& values) {
 }
 std::string to_string(capnp::Data::Reader data);
 Digest to_digest(capnp::Data::Reader data);
+std::vector<Digest> to_keys(capnp::Data::Reader data);
 
 void write(msg::Error::Builder out, const Error& error);
 Error read(msg::Error::Reader in);

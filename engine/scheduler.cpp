@@ -7,16 +7,16 @@ namespace troupe {
 
 struct Scheduler::Sequence {
   Sequence(SequenceSpec described, BlockPool& pool, const KvLayout& layout)
-      : spec(std::move(described)), kv(pool, layout, spec.root_key) {}
+      : spec(std::move(described)), kv(pool, layout, spec.root_key, spec.tenant) {}
 
-  bool generates() const { return spec.mode != SequenceMode::prefill; }
+  bool generates() const { return spec.generates; }
   int32_t size() const { return static_cast<int32_t>(spec.tokens.size()); }
   // How many tokens need KV before the sequence can sample or be offered.
   int32_t target() const { return generates() ? size() : size() - 1; }
   bool runnable() const { return phase == SequencePhase::running && !in_step; }
   std::span<const TokenId> first(int32_t count) const { return std::span(spec.tokens).first(count); }
   int32_t to_compute() const {
-    if (spec.mode == SequenceMode::receive || phase == SequencePhase::offered) return 0;
+    if (spec.awaits_kv || phase == SequencePhase::offered) return 0;
     return size() - 1 - (phase == SequencePhase::waiting ? last_computed : kv.computed());
   }
   void give_up_blocks() {
@@ -30,6 +30,7 @@ struct Scheduler::Sequence {
   std::vector<TokenId> draft;
   int32_t last_computed = 0;  // while waiting: what the cache will probably give back
   int32_t pulled_to = 0;
+  int32_t offered_to = 0;
   bool announced = false;
   bool in_step = false;
   bool yielding = false;
@@ -63,7 +64,7 @@ Status check(const SequenceSpec& spec, const SchedulerConfig& config) {
       !std::ranges::all_of(spec.sampling->logit_bias, known, &LogitBias::token)) {
     return bad_input("a token id is outside the vocabulary of ", config.vocab_size);
   }
-  const int64_t needed = spec.mode == SequenceMode::prefill ? size : spec.token_limit;
+  const int64_t needed = spec.generates ? spec.token_limit : size;
   const int32_t room = config.sequence_tokens();
   if (needed > room) {
     return bad_input("the sequence needs ", needed, " tokens, but this worker holds ", room)
@@ -134,7 +135,7 @@ std::optional<StepPlan> Scheduler::plan() {
 bool Scheduler::admit_next(bool can_compute) {
   if (waiting_.empty() || std::ssize(admitted_) >= config_.max_batch) return false;
   Sequence& sequence = *waiting_.front();
-  const bool receives = sequence.spec.mode == SequenceMode::receive;
+  const bool receives = sequence.spec.awaits_kv;
   if (!receives && !can_compute) return false;
 
   // Leave each generating sequence its next block, or admission would cause a preemption at once.
@@ -150,15 +151,17 @@ bool Scheduler::admit_next(bool can_compute) {
   if (!std::exchange(sequence.announced, true)) {
     notices_.push_back({sequence.spec.id, notice::Admitted{sequence.kv.computed()}});
   }
-  offer_if_done(sequence);
+  offer_what_is_due(sequence);
   return true;
 }
 
 // Preempts the youngest sequences until this one has its next block. Their whole blocks stay cached.
+// A prefill is never preempted: a receiver may be pulling its blocks.
 bool Scheduler::make_room(Sequence& sequence) {
   while (!sequence.kv.grow(sequence.target())) {
     short_of_blocks_ = true;
-    const auto youngest = std::ranges::find_if(admitted_ | std::views::reverse, &Sequence::runnable);
+    const auto youngest = std::ranges::find_if(
+        admitted_ | std::views::reverse, [](const auto& other) { return other->runnable() && other->generates(); });
     Sequence& victim = **youngest;
     // The youngest waits where it is: an older sequence will finish, or preempt it in turn.
     if (&victim == &sequence) return false;
@@ -211,7 +214,7 @@ void Scheduler::commit(StepId step, std::span<const SampledToken> sampled) {
     // A cancelled sequence's finished blocks are still worth keeping.
     sequence.kv.advance(sequence.first(sequence.kv.computed() + share.tokens));
     if (!sequence.removed && share.samples > 0) accept(sequence, share, sampled.first(share.samples));
-    if (!sequence.removed) offer_if_done(sequence);
+    if (!sequence.removed) offer_what_is_due(sequence);
     sampled = sampled.subspan(share.samples);
   }
 }
@@ -230,11 +233,17 @@ void Scheduler::accept(Sequence& sequence, const Share& share, std::span<const S
   notices_.push_back({sequence.spec.id, std::move(generated)});
 }
 
-void Scheduler::offer_if_done(Sequence& sequence) {
-  const bool prefilled = !sequence.generates() && sequence.kv.computed() == sequence.target();
-  if (!sequence.runnable() || !(prefilled || sequence.yielding)) return;
-  sequence.phase = SequencePhase::offered;
-  notices_.push_back({sequence.spec.id, notice::Offered{{sequence.kv.computed(), sequence.kv.tables()}}});
+// A prefill offers its whole blocks after every chunk, so that they move while the next chunk is computed.
+void Scheduler::offer_what_is_due(Sequence& sequence) {
+  if (!sequence.runnable() || (sequence.generates() && !sequence.yielding)) return;
+  const int32_t computed = sequence.kv.computed();
+  const bool more = !sequence.yielding && computed < sequence.target();
+  const int32_t tokens = more ? computed - (computed % block_tokens) : computed;
+  if (more && tokens <= sequence.offered_to) return;
+  sequence.offered_to = tokens;
+  if (!more) sequence.phase = SequencePhase::offered;
+  notices_.push_back(
+      {sequence.spec.id, notice::Offered{{.tokens = tokens, .tables = sequence.kv.tables(), .more = more}}});
 }
 
 void Scheduler::propose(SequenceId id, std::vector<TokenId> draft) {
@@ -245,11 +254,12 @@ void Scheduler::propose(SequenceId id, std::vector<TokenId> draft) {
   sequence->draft = std::move(draft);
 }
 
-std::vector<BlockCopy> Scheduler::begin_pull(SequenceId id, const KvOffer& offer) {
+std::optional<std::vector<BlockCopy>> Scheduler::begin_pull(SequenceId id, const KvOffer& offer) {
   Sequence* sequence = find(id, SequencePhase::reserved);
-  if (sequence == nullptr || offer.tokens >= sequence->size()) return {};
-  auto copies = sequence->kv.copies_from(offer);
-  if (copies.empty()) return {};
+  if (sequence == nullptr || offer.tokens >= sequence->size()) return std::nullopt;
+  const int32_t from = std::max(sequence->kv.computed(), sequence->pulled_to);
+  auto copies = sequence->kv.copies_from(offer, from, offer.more ? sequence->size() - 1 : offer.tokens);
+  if (!copies) return std::nullopt;
   sequence->phase = SequencePhase::pulling;
   sequence->pulled_to = offer.tokens;
   pulls_[id] = *places_.at(id);
@@ -260,18 +270,25 @@ void Scheduler::end_pull(SequenceId id) {
   if (const auto pull = pulls_.extract(id)) pull.mapped()->phase = SequencePhase::reserved;
 }
 
-void Scheduler::resume(SequenceId id, bool trust_pulled) {
+void Scheduler::keep(SequenceId id, bool trusted) {
   Sequence* sequence = find(id, SequencePhase::reserved);
   if (sequence == nullptr) return;
-  if (trust_pulled && sequence->pulled_to > 0) sequence->kv.advance_by_copy(sequence->first(sequence->pulled_to));
-  sequence->spec.mode = SequenceMode::generate;
+  const int32_t pulled_to = std::exchange(sequence->pulled_to, 0);
+  if (trusted && pulled_to > 0) sequence->kv.advance_by_copy(sequence->first(pulled_to));
+}
+
+void Scheduler::resume(SequenceId id) {
+  Sequence* sequence = find(id, SequencePhase::reserved);
+  if (sequence == nullptr) return;
+  sequence->spec.awaits_kv = false;
   sequence->phase = SequencePhase::running;
+  offer_what_is_due(*sequence);
 }
 
 void Scheduler::yield(SequenceId id) {
   if (Sequence* sequence = find(id, SequencePhase::running)) {
     sequence->yielding = true;
-    offer_if_done(*sequence);
+    offer_what_is_due(*sequence);
   } else if (Sequence* queued = find(id, SequencePhase::waiting)) {
     admitted_.splice(admitted_.end(), waiting_, places_.at(id));
     queued->phase = SequencePhase::offered;

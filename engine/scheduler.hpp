@@ -58,11 +58,12 @@ class Scheduler {
   // Tokens that may come next. The next step checks them all at once and keeps those that equal its own samples.
   void propose(SequenceId id, std::vector<TokenId> draft);
 
-  // A reserved sequence pulls with the copies that begin_pull returns (none: there is nothing to pull) until
-  // end_pull, and then runs from resume on. Pulled bytes count only if resume is told to trust them.
-  std::vector<BlockCopy> begin_pull(SequenceId id, const KvOffer& offer);
+  // A reserved sequence takes KV in pulls, each from where the last one ended, making the copies that begin_pull
+  // returns (nothing: the offer does not fit) until end_pull. Pulled bytes count only once keep is told to trust them.
+  std::optional<std::vector<BlockCopy>> begin_pull(SequenceId id, const KvOffer& offer);
   void end_pull(SequenceId id);
-  void resume(SequenceId id, bool trust_pulled);
+  void keep(SequenceId id, bool trusted);
+  void resume(SequenceId id);
 
   // Stops a sequence after its current step and offers its KV, so that it can continue elsewhere.
   void yield(SequenceId id);
@@ -86,7 +87,7 @@ class Scheduler {
   bool make_room(Sequence& sequence);
   void schedule(const std::shared_ptr<Sequence>& sequence, PendingStep& step);
   void accept(Sequence& sequence, const Share& share, std::span<const SampledToken> sampled);
-  void offer_if_done(Sequence& sequence);
+  void offer_what_is_due(Sequence& sequence);
 
   SchedulerConfig config_;
   BlockPool pool_;

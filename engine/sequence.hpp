@@ -12,21 +12,17 @@ namespace troupe {
 
 using SequenceId = uint64_t;
 
-enum class SequenceMode : uint8_t {
-  generate,  // compute what is not cached, then generate
-  receive,   // reserve room and wait for another worker's KV, then generate
-  prefill,   // compute all but the last token and offer the KV; never samples
-};
-
 // All that is needed to build a sequence, or to rebuild it anywhere with the same outcome.
 struct SequenceSpec {
   SequenceId id = 0;
-  SequenceMode mode = SequenceMode::generate;
+  bool generates = true;        // otherwise it computes all but the last token, offers the KV, and never samples
+  bool awaits_kv = false;       // it reserves its blocks, and computes nothing until it is resumed
   std::vector<TokenId> tokens;  // the prompt, then what has been generated so far
   int32_t prompt_tokens = 0;
   int32_t token_limit = 0;  // generation ends when `tokens` is this long
   bool ignore_eos = false;
   Digest root_key{};
+  uint64_t tenant = 0;
   std::shared_ptr<const SamplingParams> sampling;
 };
 
@@ -46,7 +42,7 @@ struct Generated {
   SequenceEnd end = SequenceEnd::none;
 };
 
-// The blocks stay pinned and unchanged until the sequence is removed.
+// The blocks that a receiver needs stay pinned and unchanged until the sequence is removed.
 struct Offered {
   KvOffer offer;
 };

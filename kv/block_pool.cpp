@@ -11,12 +11,13 @@ BlockLease& BlockLease::operator=(BlockLease&& other) noexcept {
     reset();
     pool_ = other.pool_;
     id_ = std::exchange(other.id_, no_block);
+    is_use_ = other.is_use_;
   }
   return *this;
 }
 
 void BlockLease::reset() {
-  if (id_ != no_block) pool_->release(std::exchange(id_, no_block));
+  if (id_ != no_block) pool_->release(std::exchange(id_, no_block), is_use_);
 }
 
 BlockPool::BlockPool(int32_t blocks) : blocks_(blocks), free_(blocks) {
@@ -33,35 +34,37 @@ BlockCounts BlockPool::counts() const {
 
 BlockLease BlockPool::allocate() {
   TROUPE_ASSERT(available() > 0);
-  BlockId id = no_block;
-  if (free_.empty()) {
-    id = evictable_.front();
-    evictable_.pop_front();
-    const BlockName name = *std::exchange(blocks_[id].name, std::nullopt);
-    index_.erase(name);
-    changes_.push_back({name.hint(), false});
-  } else {
-    id = free_.back();
-    free_.pop_back();
-  }
+  if (free_.empty()) unname(evictable_.begin()->second);
+  const BlockId id = free_.back();
+  free_.pop_back();
   blocks_[id].leases = 1;
-  return {this, id};
+  return {this, id, true};
 }
 
-BlockLease BlockPool::acquire(const BlockName& name) {
+BlockLease BlockPool::pin(const BlockName& name, bool is_use) {
   const BlockId id = index_.at(name);
-  if (blocks_[id].leases++ == 0) evictable_.erase(blocks_[id].place_in_evictable);
-  return {this, id};
+  if (blocks_[id].leases++ == 0) evictable_.erase(blocks_[id].last_use);
+  return {this, id, is_use};
 }
 
-void BlockPool::publish(BlockLease& lease, const BlockName& name) {
-  TROUPE_ASSERT(lease && !blocks_[lease.id()].name);
-  if (index_.emplace(name, lease.id()).second) {
-    blocks_[lease.id()].name = name;
-    changes_.push_back({name.hint(), true});
+void BlockPool::publish(BlockLease& lease, const BlockRecord& record) {
+  TROUPE_ASSERT(lease && !blocks_[lease.id()].record);
+  if (index_.emplace(record.name, lease.id()).second) {
+    blocks_[lease.id()].record = record;
+    changes_.push_back({record.name.hint(), true});
+    fresh_.push_back(record);
   } else {
-    lease = acquire(name);
+    lease = acquire(record.name);
   }
+}
+
+size_t BlockPool::forget(std::optional<uint64_t> tenant) {
+  const size_t before = index_.size();
+  for (BlockId id = 0; id < std::ssize(blocks_); ++id) {
+    const auto& record = blocks_[id].record;
+    if (record && record->tenant == tenant.value_or(record->tenant)) unname(id);
+  }
+  return before - index_.size();
 }
 
 std::vector<BlockHint> BlockPool::hints() const {
@@ -71,14 +74,37 @@ std::vector<BlockHint> BlockPool::hints() const {
   return hints;
 }
 
-void BlockPool::release(BlockId id) {
+std::vector<BlockRecord> BlockPool::records() const {
+  std::vector<BlockRecord> records;
+  records.reserve(index_.size());
+  for (const auto& [name, id] : index_) {
+    if (blocks_[id].leases > 0) records.push_back(*blocks_[id].record);
+  }
+  for (auto entry = evictable_.rbegin(); entry != evictable_.rend(); ++entry) {
+    records.push_back(*blocks_[entry->second].record);
+  }
+  return records;
+}
+
+void BlockPool::release(BlockId id, bool is_use) {
   Block& block = blocks_[id];
+  if (is_use) block.last_use = ++uses_;
   if (--block.leases > 0) return;
-  if (block.name) {
-    block.place_in_evictable = evictable_.insert(evictable_.end(), id);
+  if (block.record) {
+    evictable_.emplace(block.last_use, id);
   } else {
     free_.push_back(id);
   }
+}
+
+void BlockPool::unname(BlockId id) {
+  Block& block = blocks_[id];
+  const BlockName name = std::exchange(block.record, std::nullopt)->name;
+  index_.erase(name);
+  changes_.push_back({name.hint(), false});
+  if (block.leases > 0) return;
+  evictable_.erase(block.last_use);
+  free_.push_back(id);
 }
 
 }  // namespace troupe

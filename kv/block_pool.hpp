@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <utility>
@@ -20,7 +20,7 @@ class BlockPool;
 class BlockLease {
  public:
   BlockLease() = default;
-  BlockLease(BlockLease&& other) noexcept : pool_(other.pool_), id_(std::exchange(other.id_, no_block)) {}
+  BlockLease(BlockLease&& other) noexcept { *this = std::move(other); }
   BlockLease& operator=(BlockLease&& other) noexcept;
   ~BlockLease() { reset(); }
 
@@ -30,10 +30,11 @@ class BlockLease {
 
  private:
   friend class BlockPool;
-  BlockLease(BlockPool* pool, BlockId id) : pool_(pool), id_(id) {}
+  BlockLease(BlockPool* pool, BlockId id, bool is_use) : pool_(pool), id_(id), is_use_(is_use) {}
 
   BlockPool* pool_ = nullptr;
   BlockId id_ = no_block;
+  bool is_use_ = false;
 };
 
 struct BlockCounts {
@@ -61,32 +62,45 @@ class BlockPool {
   BlockLease allocate();
 
   bool holds(const BlockName& name) const { return index_.contains(name); }
-  // Needs holds(name).
-  BlockLease acquire(const BlockName& name);
+  // Both need holds(name). Borrowing, for another process to read, leaves the order of eviction as it is.
+  BlockLease acquire(const BlockName& name) { return pin(name, true); }
+  BlockLease borrow(const BlockName& name) { return pin(name, false); }
 
   // Makes a finished block findable. If its twin is there already, the lease moves to the twin.
-  void publish(BlockLease& lease, const BlockName& name);
+  void publish(BlockLease& lease, const BlockRecord& record);
+  // Has a held block offered to the stores again, which counts as a use there.
+  void refresh(const BlockName& name) { fresh_.push_back(*blocks_[index_.at(name)].record); }
+  // Makes one tenant's blocks, or all, unfindable, and returns how many. Sequences that hold them go on.
+  size_t forget(std::optional<uint64_t> tenant);
 
   // The names that came and went since the last call, in order.
   std::vector<CacheChange> take_changes() { return std::exchange(changes_, {}); }
+  // The blocks published or refreshed since the last call.
+  std::vector<BlockRecord> take_fresh() { return std::exchange(fresh_, {}); }
   std::vector<BlockHint> hints() const;
+  // Those that would be evicted last come first, and so parents come before their children.
+  std::vector<BlockRecord> records() const;
 
  private:
   friend class BlockLease;
 
   struct Block {
     int32_t leases = 0;
-    std::optional<BlockName> name;
-    std::list<BlockId>::iterator place_in_evictable;
+    uint64_t last_use = 0;
+    std::optional<BlockRecord> record;
   };
 
-  void release(BlockId id);
+  BlockLease pin(const BlockName& name, bool is_use);
+  void release(BlockId id, bool is_use);
+  void unname(BlockId id);
 
   std::vector<Block> blocks_;
-  std::vector<BlockId> free_;     // a stack, so that untouched memory is used last
-  std::list<BlockId> evictable_;  // least recently used first
+  std::vector<BlockId> free_;              // a stack, so that untouched memory is used last
+  std::map<uint64_t, BlockId> evictable_;  // by last use
   std::unordered_map<BlockName, BlockId, BlockName::Hash> index_;
   std::vector<CacheChange> changes_;
+  std::vector<BlockRecord> fresh_;
+  uint64_t uses_ = 0;
 };
 
 }  // namespace troupe

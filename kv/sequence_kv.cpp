@@ -8,8 +8,8 @@
 
 namespace troupe {
 
-SequenceKv::SequenceKv(BlockPool& pool, const KvLayout& layout, const Digest& root)
-    : pool_(pool), layout_(layout), root_(root), tables_(layout.groups.size()) {}
+SequenceKv::SequenceKv(BlockPool& pool, const KvLayout& layout, const Digest& root, uint64_t tenant)
+    : pool_(pool), layout_(layout), root_(root), tenant_(tenant), tables_(layout.groups.size()) {}
 
 BlockTables SequenceKv::tables() const {
   BlockTables ids(tables_.size());
@@ -30,6 +30,8 @@ void SequenceKv::adopt_cached(std::span<const TokenId> tokens) {
     tables_[group].resize(blocks);
     for (int32_t block = layout_.groups[group].first_needed_block(computed_); block < blocks; ++block) {
       tables_[group][block] = pool_.acquire({keys_[block], group});
+      // A store keeps a run's other blocks for as long as it keeps the last.
+      if (block + 1 == blocks || (block + 1) % blocks_per_run == 0) pool_.refresh({keys_[block], group});
     }
   }
 }
@@ -51,23 +53,33 @@ void SequenceKv::advance(std::span<const TokenId> tokens) {
   extend_keys(root_, tokens, keys_);
   for (int32_t group = 0; group < std::ssize(tables_); ++group) {
     for (int32_t block = computed_ / block_tokens; block < computed / block_tokens; ++block) {
-      if (BlockLease& lease = tables_[group][block]) pool_.publish(lease, {keys_[block], group});
+      if (BlockLease& lease = tables_[group][block]) pool_.publish(lease, record_of(keys_, block, group, tenant_));
     }
   }
   drop_unneeded(computed);
   computed_ = computed;
 }
 
-std::vector<BlockCopy> SequenceKv::copies_from(const KvOffer& offer) const {
-  if (offer.tokens <= computed_ || offer.tables.size() != tables_.size()) return {};
+std::optional<std::vector<BlockCopy>> SequenceKv::copies_from(const KvOffer& offer, int32_t from, int32_t goal) const {
   const int32_t end = divide_up(offer.tokens, block_tokens);
+  const bool checked = !offer.checksums.empty();
+  if (offer.tokens <= from || offer.first_block < 0 || offer.first_block > from / block_tokens ||
+      offer.tables.size() != tables_.size() || (checked && offer.checksums.size() != tables_.size()) ||
+      end > std::ssize(tables_.front())) {
+    return std::nullopt;
+  }
   std::vector<BlockCopy> copies;
   for (size_t group = 0; group < tables_.size(); ++group) {
-    if (end > std::ssize(offer.tables[group]) || end > std::ssize(tables_[group])) return {};
-    const int32_t begin = std::max(computed_ / block_tokens, layout_.groups[group].first_needed_block(offer.tokens));
+    const std::vector<BlockId>& sources = offer.tables[group];
+    if (end - offer.first_block > std::ssize(sources) || (checked && offer.checksums[group].size() != sources.size())) {
+      return std::nullopt;
+    }
+    const int32_t begin = std::max(from / block_tokens, layout_.groups[group].first_needed_block(goal));
     for (int32_t block = begin; block < end; ++block) {
-      if (offer.tables[group][block] < 0) return {};
-      copies.push_back({offer.tables[group][block], tables_[group][block].id()});
+      const int32_t i = block - offer.first_block;
+      if (sources[i] < 0 || !tables_[group][block]) return std::nullopt;
+      copies.push_back({sources[i], tables_[group][block].id()});
+      if (checked) copies.back().checksum = offer.checksums[group][i];
     }
   }
   return copies;

@@ -19,6 +19,7 @@ struct KvOffer {
   BlockTables tables;  // from `first_block` on
   int32_t first_block = 0;
   std::vector<std::vector<uint64_t>> checksums;  // shaped like `tables`, or empty
+  bool more = false;                             // a longer offer will follow
 };
 
 struct BlockCopy {
@@ -30,7 +31,7 @@ struct BlockCopy {
 // One sequence's blocks. The KV of its first computed() tokens is valid, and every whole block of it is published.
 class SequenceKv {
  public:
-  SequenceKv(BlockPool& pool, const KvLayout& layout, const Digest& root);
+  SequenceKv(BlockPool& pool, const KvLayout& layout, const Digest& root, uint64_t tenant);
   SequenceKv(const SequenceKv&) = delete;
   SequenceKv& operator=(const SequenceKv&) = delete;
   ~SequenceKv() { clear(); }
@@ -47,8 +48,9 @@ class SequenceKv {
   // Says that the KV of all of `tokens` is now valid.
   void advance(std::span<const TokenId> tokens);
 
-  // The copies that would bring this sequence up to `offer.tokens`; none if the offer adds nothing or does not fit.
-  std::vector<BlockCopy> copies_from(const KvOffer& offer) const;
+  // The copies that extend the KV from token `from` to `offer.tokens`, less the blocks that no token from `goal` on
+  // can see. Nothing if the offer does not fit this sequence.
+  std::optional<std::vector<BlockCopy>> copies_from(const KvOffer& offer, int32_t from, int32_t goal) const;
   // advance(), after those copies: blocks behind a window were not sent, so they are dropped unpublished.
   void advance_by_copy(std::span<const TokenId> tokens);
 
@@ -60,6 +62,7 @@ class SequenceKv {
   BlockPool& pool_;
   const KvLayout& layout_;
   Digest root_;
+  uint64_t tenant_;
   std::vector<Digest> keys_;
   std::vector<std::vector<BlockLease>> tables_;
   int32_t computed_ = 0;

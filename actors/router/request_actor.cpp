@@ -1,4 +1,5 @@
-// A request from its start to its final event. One choice's way through the workers is in request_journey.cpp.
+// A request from its start to its final event. One choice's way through the workers is in request_journey.cpp,
+// and how its KV gets there in request_kv.cpp.
 
 #include "actors/router/request_actor.hpp"
 
@@ -33,8 +34,8 @@ caf::message_handler RequestActor::start() {
     if (index == 0) place(choice, msg::Place::Urgency::FRESH);
   }
   return {on<msg::ToRequest>([this](const auto& packet) { receive(packet); }),
-          [this](const Packet<msg::Placed>& packet, const caf::actor& decode, const caf::actor& prefill) {
-            guarded([&] { placed(*packet, decode, prefill); });
+          [this](const Packet<msg::Placed>& packet, const std::vector<caf::actor>& handles) {
+            guarded([&] { placed(*packet, handles); });
           }};
 }
 
@@ -61,8 +62,9 @@ void RequestActor::take_tokens(Choice& choice, msg::Generated::Reader generated)
   if (is_first) first_token(choice);
   if (!assembler_.finished(choice.index)) return;
 
-  if (generated.getEnd() == msg::Generated::End::NONE) order(choice.decode, [](auto out) { out.setCancel(); });
-  leave_decode(choice);
+  if (generated.getEnd() == msg::Generated::End::NONE)
+    choice.attempt.decode.order(*this, [](auto out) { out.setCancel(); });
+  end_attempt(choice);
   choice.stage = Stage::done;
   if (assembler_.all_finished()) end(msg::Trace::State::COMPLETED, event::Completed{trace_.usage});
 }
@@ -70,8 +72,9 @@ void RequestActor::take_tokens(Choice& choice, msg::Generated::Reader generated)
 void RequestActor::first_token(Choice& choice) {
   const int32_t siblings = parts_.request.choices_per_prompt;
   if (choice.index % siblings != 0) return;
-  trace_.usage.cached_tokens += std::min<int64_t>(choice.cached_tokens, std::ssize(prompt_of(choice)) - 1);
-  trace_.note("first token", choice.decode.worker_id);
+  trace_.reused += choice.reused.value_or(Reuse{});
+  trace_.usage.cached_tokens = trace_.reused.total();
+  trace_.note("first token", choice.attempt.decode.worker_id);
   for (int32_t i = 1; i < siblings; ++i) place(choices_[choice.index + i], msg::Place::Urgency::SIBLING);
 }
 
@@ -83,7 +86,7 @@ void RequestActor::fail(const Error& error) {
 void RequestActor::end(msg::Trace::State state, std::optional<Event> last_event) {
   if (trace_.state != msg::Trace::State::LIVE) return;
   for (Choice& choice : choices_) {
-    if (choice.stage != Stage::unstarted && choice.stage != Stage::done) leave_decode(choice);
+    if (choice.stage != Stage::unstarted && choice.stage != Stage::done) end_attempt(choice);
     choice.stage = Stage::done;
   }
   trace_.state = state;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "actors/actor.hpp"
+#include "actors/router/kv_transfer.hpp"
 #include "actors/router/request_trace.hpp"
 #include "api/reply_assembler.hpp"
 #include "engine/sequence.hpp"
@@ -29,13 +31,24 @@ class RequestActor : public Actor {
   RequestActor(caf::actor_config& config, RequestParts parts);
 
  private:
-  enum class Stage : uint8_t { unstarted, placing, reserving, prefilling, pulling, confirming, generating, done };
+  enum class Stage : uint8_t { unstarted, placing, gathering, generating, done };
 
-  // A sequence on a worker.
-  struct Seat {
-    caf::actor worker;
-    std::string worker_id;
-    SequenceId sequence = 0;
+  // A run of the prompt's blocks that a store or a peer holds.
+  struct Fetch {
+    Seat holder;
+    int32_t end_block = 0;
+  };
+
+  // One attempt at a choice, on one decode worker.
+  struct Attempt {
+    Seat decode;
+    Seat prefill;
+    std::vector<Digest> keys;
+    std::deque<Fetch> fetches;  // for the prefill worker if there is one, else for decode
+    std::optional<KvTransfer> transfer;
+    Reuse reused;
+    bool admitted = false;
+    bool must_leave = false;
   };
 
   struct Choice {
@@ -43,34 +56,37 @@ class RequestActor : public Actor {
     Stage stage = Stage::unstarted;
     std::vector<TokenId> generated;
     int32_t token_limit = 0;
-    Seat decode;
-    int32_t held_by_decode = 0;
-    Seat source;  // of KV: a prefill worker, or the decode worker that is being left
-    std::optional<Packet<msg::ToRequest>> offer;
-    int32_t cached_tokens = INT32_MAX;  // the least that any worker which computed the prompt had cached
-    int32_t losses = 0;                 // of workers, since the last token
-    bool must_leave = false;
+    Attempt attempt;
+    Seat left;  // the decode worker that it is leaving, which offers its KV
+    Packet<msg::ToRequest> parting_offer;
+    std::optional<Reuse> reused;  // by the worker that had to compute the most of the prompt
+    int32_t losses = 0;           // of workers, since the last token
   };
 
   caf::message_handler start() override;
   void lost(const caf::actor_addr& worker) override;
   void settle() override;
 
-  void placed(msg::Placed::Reader placement, const caf::actor& decode, const caf::actor& prefill);
+  void place(Choice& choice, msg::Place::Urgency urgency);
+  void placed(msg::Placed::Reader placement, const std::vector<caf::actor>& handles);
+  void start_on(const Seat& seat, const Choice& choice, bool awaits_kv);
   void receive(const Packet<msg::ToRequest>& packet);
   void from_decode(Choice& choice, const Packet<msg::ToRequest>& packet);
-  void from_source(Choice& choice, const Packet<msg::ToRequest>& packet);
+  void from_prefill(Choice& choice, msg::ToRequest::Reader message);
+  void fail_over(Choice& choice);
+  void end_attempt(Choice& choice);
 
-  void place(Choice& choice, msg::Place::Urgency urgency);
-  void start_on(const Seat& seat, const Choice& choice, msg::Start::Mode mode);
-  void reserved(Choice& choice);
-  void pull(Choice& choice);
-  void end_hand_off(Choice& choice, bool trusted);
+  void gather(Choice& choice);
+  void fetch_next(Choice& choice);
+  void advance_transfer(Choice& choice);
+  void end_fetch(Choice& choice, const KvTransfer& transfer);
+  void end_hand_off(Choice& choice, const KvTransfer& transfer);
+  void lose_prefill(Choice& choice);
+  void note_reuse(Choice& choice);
+  void generate(Choice& choice);
+
   void take_tokens(Choice& choice, msg::Generated::Reader generated);
   void first_token(Choice& choice);
-  void leave_decode(Choice& choice);
-  void drop_source(Choice& choice);
-  void order(const Seat& seat, const std::function<void(msg::ToWorker::Builder)>& fill);
   void end(msg::Trace::State state, std::optional<Event> last_event);
   void fail(const Error& error);
 

@@ -41,6 +41,9 @@ void RequestLog::record(const Packet<msg::ToRouter>& packet) {
   recomputed_tokens_ += trace.getRecomputedTokens();
   // A request that got no token is not charged for.
   if (trace.getCompletionTokens() == 0) return;
+  const auto reused = trace.getReusedTokens();
+  reused_ += {reused.getWorker(), reused.getPeer(), reused.getMemory(), reused.getDisk()};
+  prompt_tokens_ += trace.getPromptTokens();
   Tenant& tenant = tenants_[trace.getTenant()];
   ++tenant.requests;
   tenant.input_tokens += trace.getPromptTokens();
@@ -66,6 +69,8 @@ void RequestLog::write_summary(msg::Router::Builder out) const {
   totals.setFailed(count(msg::Trace::State::FAILED));
   totals.setFailovers(failovers_);
   totals.setMoves(moves_);
+  totals.setPromptTokens(prompt_tokens_);
+  reused_.write(totals.initReusedTokens());
   totals.setRecomputedTokens(recomputed_tokens_);
 
   wire::fill(out.initTenants(tenants_.size()), tenants_, [](auto entry, const auto& named) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "actors/router/request_trace.hpp"
 #include "schema/serving.capnp.h"
 #include "transport/packet.hpp"
 
@@ -33,6 +34,8 @@ class RequestLog {
   uint64_t failovers_ = 0;
   uint64_t moves_ = 0;
   uint64_t recomputed_tokens_ = 0;
+  uint64_t prompt_tokens_ = 0;
+  Reuse reused_;
 };
 
 }  // namespace troupe

@@ -9,6 +9,18 @@
 
 namespace troupe {
 
+// Where a prompt's cached tokens were found.
+struct Reuse {
+  int64_t total() const { return worker + peer + memory + disk; }
+  Reuse& operator+=(const Reuse& other);
+  void write(msg::Trace::Reuse::Builder out) const;
+
+  int64_t worker = 0;
+  int64_t peer = 0;
+  int64_t memory = 0;
+  int64_t disk = 0;
+};
+
 // Where a request ran and what it reused. It holds none of the request's text.
 struct RequestTrace {
   struct Step {
@@ -19,6 +31,8 @@ struct RequestTrace {
   };
 
   void note(const char* what, std::string actor = {}, int64_t tokens = 0);
+  // As note(), but counted into the last step if that was of the same kind and actor.
+  void add(const char* what, std::string actor, int64_t tokens);
   void write(msg::Trace::Builder out) const;
 
   std::string id;
@@ -28,6 +42,7 @@ struct RequestTrace {
   std::string prefill;
   std::string decode;
   Usage usage;
+  Reuse reused;
   int64_t pulled_tokens = 0;
   int64_t recomputed_tokens = 0;
   int32_t failovers = 0;

@@ -23,16 +23,13 @@ RoutingConfig read_routing(msg::RouterOrders::Reader orders) {
 }
 
 Demand read_demand(msg::Place::Reader place) {
-  Demand demand{.id = place.getSequence(),
-                .keys = std::vector<Digest>(place.getKeys().size() / sizeof(Digest)),
-                .tokens = place.getTokens(),
-                .reply_tokens = place.getReplyTokens(),
-                .prompt_hash = place.getPromptHash(),
-                .session = place.getSession(),
-                .has_source = place.getHasSource()};
-  std::copy_n(place.getKeys().begin(), demand.keys.size() * sizeof(Digest),
-              reinterpret_cast<uint8_t*>(demand.keys.data()));
-  return demand;
+  return {.id = place.getSequence(),
+          .keys = wire::to_keys(place.getKeys()),
+          .tokens = place.getTokens(),
+          .reply_tokens = place.getReplyTokens(),
+          .prompt_hash = place.getPromptHash(),
+          .session = place.getSession(),
+          .has_source = place.getHasSource()};
 }
 
 }  // namespace
@@ -114,7 +111,7 @@ void RouterActor::worker_down(const std::string& id) {
   const auto view = dispatcher_.workers().find(id);
   if (view == dispatcher_.workers().end()) return;
   const WorkerStatus status = view->second.status();
-  if (!status.draining) spdlog::warn("lost {}; its requests continue elsewhere", id);
+  if (!status.draining) spdlog::warn("lost {}; requests carry on without it", id);
   dispatcher_.remove_worker(id);
   // Workers do not watch each other, and one that has pulled from this pool keeps its memory mapped.
   for (const auto& [other, other_view] : dispatcher_.workers()) {
@@ -139,13 +136,20 @@ void RouterActor::announce_decision(const Decision& decision) {
     });
   }
   const Route& route = *decision.route;
+  std::vector<caf::actor> handles{workers_.find(route.decode), workers_.find(route.prefill)};
   const auto placed = Packet<msg::Placed>::make([&](msg::Placed::Builder out) {
     out.setSequence(decision.id);
     out.setDecode(route.decode);
     out.setPrefill(route.prefill);
     out.setContextTokens(dispatcher_.workers().at(route.decode).status().context_tokens);
+    wire::fill(out.initFetches(route.fetches.size()), route.fetches, [&](auto entry, const Fetch& fetch) {
+      entry.setHolder(fetch.holder);
+      entry.setIsStore(fetch.is_store);
+      entry.setEndBlock(fetch.end_block);
+      handles.push_back(workers_.find(fetch.holder));
+    });
   });
-  send(owner, placed, workers_.find(route.decode), workers_.find(route.prefill));
+  send(owner, placed, std::move(handles));
 }
 
 void RouterActor::answer(msg::Query::Reader query, msg::Answer::Builder answer) {
@@ -163,7 +167,7 @@ void RouterActor::answer(msg::Query::Reader query, msg::Answer::Builder answer) 
     entry.setSequences(view.load().sequences);
     entry.setTokensInFlight(view.load().tokens_in_flight);
     entry.setBacklogSeconds(view.backlog_seconds());
-    entry.setCachedBlocks(view.cached_blocks());
+    entry.setCachedBlocks(view.cache_size());
   });
 }
 

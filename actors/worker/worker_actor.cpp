@@ -16,6 +16,7 @@ WorkerActor::WorkerActor(caf::actor_config& config, ChildSetup setup, WorkerPart
     : ChildActor(config, std::move(setup)),
       parts_(std::move(parts)),
       scheduler_(parts_.scheduler),
+      depositor_(*this, dialer(), deposit_source()),
       cores_(assignment().getThreads(), wire::to_vector<int32_t>(assignment().getCores())) {}
 
 caf::message_handler WorkerActor::handlers() {
@@ -24,6 +25,7 @@ caf::message_handler WorkerActor::handlers() {
 }
 
 void WorkerActor::assigned() {
+  depositor_.set_stores(assignment().getStores());
   load_changed_ = true;
   const std::pair cores(assignment().getThreads(), wire::to_vector<int32_t>(assignment().getCores()));
   if (std::exchange(cores_, cores) == cores) return;
@@ -31,6 +33,7 @@ void WorkerActor::assigned() {
 }
 
 void WorkerActor::peer_lost(const caf::actor_addr& actor) {
+  depositor_.lost(actor);
   std::erase_if(routers_, [&](const caf::actor& router) { return router == actor; });
   if (const auto owned = sequences_of_.extract(actor)) {
     for (const SequenceId id : owned.mapped()) drop(id);
@@ -50,12 +53,15 @@ ChildActor::Condition WorkerActor::advance() {
   // The report goes first, so that the router knows of a reply's blocks before its client can send the next turn.
   report();
   for (const Notice& notice : notices) pass_on(notice);
-  return {.settled = settled_, .routed = !routers_.empty()};
+  depositor_.add(scheduler_.pool().take_fresh());
+  depositor_.advance();
+  const bool flushing = assignment().getDraining() && depositor_.backlog() > 0;
+  return {.settled = settled_ && !flushing, .routed = !routers_.empty()};
 }
 
 void WorkerActor::receive(msg::ToWorker::Reader message) {
   const SequenceId id = message.getSequence();
-  load_changed_ = true;
+  load_changed_ = load_changed_ || message.isStart() || message.isResume() || message.isYield();
   switch (message.which()) {
     case msg::ToWorker::SUBSCRIBE:
       return subscribe(sender());
@@ -63,8 +69,17 @@ void WorkerActor::receive(msg::ToWorker::Reader message) {
       return start_sequence(id, message.getStart());
     case msg::ToWorker::PULL:
       return pull(id, message.getPull());
+    case msg::ToWorker::KEEP:
+      return scheduler_.keep(id, message.getKeep());
     case msg::ToWorker::RESUME:
-      return scheduler_.resume(id, message.getResume());
+      return scheduler_.resume(id);
+    case msg::ToWorker::LEND:
+      return lend(id, message.getLend());
+    case msg::ToWorker::DEPOSITED:
+      return depositor_.deposited(id, sender());
+    case msg::ToWorker::DEPOSIT:
+    case msg::ToWorker::CONFIRMED:
+      return;
     case msg::ToWorker::YIELD:
       return scheduler_.yield(id);
     case msg::ToWorker::RELEASE:
@@ -84,40 +99,18 @@ void WorkerActor::start_sequence(SequenceId id, msg::Start::Reader start) {
   if (const Status added = scheduler_.add(wire::read(id, start)); !added) {
     return reply(owner, id, [&](auto out) { wire::write(out.initRefused(), added.error()); });
   }
-  owners_[id] = {owner, start.getRequestId()};
+  own(id, owner, start.getRequestId());
+}
+
+void WorkerActor::own(SequenceId id, const caf::actor& owner, std::string request_id) {
+  owners_[id] = {owner, std::move(request_id)};
   sequences_of_[owner.address()].insert(id);
   watch(owner);
 }
 
-void WorkerActor::pull(SequenceId id, msg::Offer::Reader offer) {
-  const PoolAddress source{offer.getPoolIncarnation(), wire::to_string(offer.getPoolAddress())};
-  pool_names_[source.incarnation] = offer.getActor();
-  const uint64_t block_bytes = parts_.scheduler.layout.block_bytes();
-  std::vector<ByteCopy> copies;
-  for (const BlockCopy& copy : scheduler_.begin_pull(id, wire::read(offer))) {
-    copies.push_back({copy.source * block_bytes, copy.target * block_bytes, block_bytes});
-  }
-  if (copies.empty()) return reply(sender(), id, [](auto out) { out.setPulled(false); });
-
-  const auto bytes = static_cast<double>(copies.size() * block_bytes);
-  auto on_done = [this, self = handle(), owner = sender(), id, bytes, begun = Clock::now()](const Status& status) {
-    post(self, [this, owner, id, bytes, status, seconds = to_seconds(Clock::now() - begun)] {
-      scheduler_.end_pull(id);
-      load_changed_ = true;
-      if (status) {
-        parts_.meter.add_fetch(bytes, seconds);
-      } else if (owners_.contains(id)) {
-        ++totals_.failed_pulls;
-        spdlog::warn("a KV transfer failed, so its tokens will be computed here: {}", status.error().message);
-      }
-      reply(owner, id, [&](auto out) { out.setPulled(static_cast<bool>(status)); });
-    });
-  };
-  parts_.transport->pull(source, std::move(copies), parts_.pull_timeout, std::move(on_done));
-}
-
 void WorkerActor::drop(SequenceId id) {
   scheduler_.remove(id);
+  loans_.erase(id);
   load_changed_ = owners_.erase(id) > 0 || load_changed_;
 }
 
@@ -173,17 +166,7 @@ void WorkerActor::pass_on(const Notice& notice) {
                  [](auto entry, const SampledToken& token) { wire::write(entry, token); });
     });
   } else {
-    reply(receiver, id, [&](auto out) {
-      auto offer = out.initOffered();
-      wire::write(offer, std::get<notice::Offered>(notice.what).offer);
-      offer.setPoolIncarnation(parts_.transport->address().incarnation);
-      offer.setPoolAddress(wire::data(parts_.transport->address().bytes));
-      offer.setActor(actor_id());
-    });
-    after(parts_.lease, [this, id] {
-      totals_.expired_leases += owners_.count(id);
-      drop(id);
-    });
+    offer(id, std::get<notice::Offered>(notice.what).offer);
   }
 }
 

@@ -7,9 +7,11 @@
 #include <unordered_map>
 
 #include "actors/child_actor.hpp"
+#include "actors/store/depositor.hpp"
 #include "cluster/routing/worker_view.hpp"
 #include "engine/executor.hpp"
 #include "engine/scheduler.hpp"
+#include "kv/loan.hpp"
 #include "schema/serving.capnp.h"
 #include "transport/block_transport.hpp"
 
@@ -45,6 +47,7 @@ class WorkerActor : public ChildActor {
     uint64_t generated_tokens = 0;
     uint64_t failed_pulls = 0;
     uint64_t expired_leases = 0;
+    uint64_t lent_blocks = 0;
   };
 
   caf::message_handler handlers() override;
@@ -55,9 +58,15 @@ class WorkerActor : public ChildActor {
 
   void receive(msg::ToWorker::Reader message);
   void start_sequence(SequenceId id, msg::Start::Reader start);
-  void pull(SequenceId id, msg::Offer::Reader offer);
+  void own(SequenceId id, const caf::actor& owner, std::string request_id);
   void drop(SequenceId id);
   void reply(const caf::actor& owner, SequenceId id, const std::function<void(msg::ToRequest::Builder)>& fill);
+
+  void pull(SequenceId id, msg::Offer::Reader offer);
+  void end_pull(SequenceId id, const caf::actor& owner, const Status& outcome);
+  void lend(SequenceId id, msg::Lend::Reader wanted);
+  void offer(SequenceId id, const KvOffer& kv);
+  Depositor::Source deposit_source();
 
   void begin_step();
   void watch_steps(uint64_t steps_begun);
@@ -66,9 +75,13 @@ class WorkerActor : public ChildActor {
   WorkerReport describe();
   void report();
   void subscribe(const caf::actor& router);
+  void inspect(msg::Worker::Builder out);
 
   WorkerParts parts_;
   Scheduler scheduler_;
+  // After the scheduler, whose blocks they pin.
+  std::unordered_map<SequenceId, Loan> loans_;
+  Depositor depositor_;
   std::unordered_map<SequenceId, Owner> owners_;
   std::map<caf::actor_addr, std::set<SequenceId>> sequences_of_;
   std::set<caf::actor> routers_;

@@ -52,9 +52,15 @@ void WorkerActor::subscribe(const caf::actor& router) {
   tell<msg::ToRouter>(router, [&](auto message) { wire::write(message.initReport(), snapshot); });
 }
 
-void WorkerActor::answer(msg::Query::Reader /*query*/, msg::Answer::Builder answer) {
+void WorkerActor::answer(msg::Query::Reader query, msg::Answer::Builder answer) {
+  if (!query.isClearCache()) return inspect(answer.initWorker());
+  const std::string tenant = query.getClearCache();
+  answer.initCleared().setBlocks(
+      scheduler_.pool().forget(tenant.empty() ? std::nullopt : std::optional(tenant_tag(tenant))));
+}
+
+void WorkerActor::inspect(msg::Worker::Builder out) {
   const SchedulerConfig& config = parts_.scheduler;
-  auto out = answer.initWorker();
   out.setRanks({getpid()});
   out.setDevice(parts_.device);
   out.setThreads(cores_.first);
@@ -81,6 +87,9 @@ void WorkerActor::answer(msg::Query::Reader /*query*/, msg::Answer::Builder answ
   totals.setPreemptions(scheduler_.preemptions());
   totals.setFailedPulls(totals_.failed_pulls);
   totals.setExpiredLeases(totals_.expired_leases);
+  totals.setDepositedBlocks(depositor_.sent_blocks());
+  totals.setLentBlocks(totals_.lent_blocks);
+  out.setBlocksToDeposit(static_cast<int32_t>(depositor_.backlog()));
 
   std::set<std::string> requests;
   const auto sequences = scheduler_.sequences();

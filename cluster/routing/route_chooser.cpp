@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <limits>
 
 namespace troupe {
 namespace {
@@ -17,6 +18,11 @@ constexpr double recent_starts_fade = 0.99;
 // A session leaves its worker only for one that is this much faster.
 constexpr double clearly_slower_factor = 1.5;
 constexpr double clearly_slower_seconds = 0.25;
+// A conversation that names no session has no claim beyond the time that its cache saves, and this margin for noise.
+constexpr double noise_factor = 1.25;
+constexpr double noise_seconds = 0.02;
+// Rates are measured by fetching, so one that looks too slow is still tried this often.
+constexpr uint64_t declined_fetches_a_trial = 16;
 // Hashing skips a worker that has begun this much more than the mean.
 constexpr double crowded_factor = 1.2;
 
@@ -26,8 +32,21 @@ struct RouteChooser::Option {
   const std::string* id = nullptr;
   const WorkerView* view = nullptr;
   int32_t cached_tokens = 0;
+  FetchPlan::Quote fetch;
   double seconds = 0;
   bool sends_away = false;
+
+  // Computing a prompt also stalls every stream on the worker, and whatever arrives there next.
+  double compute_weight() const { return view->load().streams + 2; }
+};
+
+// The workers that could take a sequence, and the one that holds the most of its prompt.
+struct RouteChooser::Survey {
+  std::vector<Option> decodes;
+  std::vector<Option> prefills;
+  std::string warmest;
+  int32_t most_tokens = 0;
+  int32_t least_tokens = INT32_MAX;  // among those that could take it
 };
 
 // The longest prefix of a prompt that any worker holds.
@@ -40,43 +59,74 @@ struct RouteChooser::Prefix {
 
 std::optional<Route> RouteChooser::choose(const WorkerViews& workers, const Demand& demand,
                                           const RoutingConfig& config) {
-  // Draining workers are the last resort, so that a cluster that is stopping still finishes its queue.
-  const bool any_serves =
-      std::ranges::any_of(workers, [](const auto& entry) { return entry.second.serves(Pool::decode); });
-  const bool may_send_away = config.disaggregate != Disaggregate::never && !demand.has_source && demand.tokens > 1;
-  std::vector<Option> decodes;
-  std::vector<Option> prefills;
-  int32_t most_cached = 0;
-  for (const auto& [id, view] : workers) {
-    const bool decodes_it = view.status().pool == Pool::decode && !(view.status().draining && any_serves) &&
-                            view.has_room() && demand.tokens < view.status().context_tokens;
-    const bool prefills_it =
-        may_send_away && view.serves(Pool::prefill) && demand.tokens <= view.status().context_tokens;
-    if (!decodes_it && !prefills_it) continue;
-    const int32_t cached = view.cached_tokens(layout_, demand.keys);
-    (decodes_it ? decodes : prefills).push_back({&id, &view, cached});
-    if (decodes_it) most_cached = std::max(most_cached, cached);
+  Survey found = survey(workers, demand, config.disaggregate);
+  if (found.decodes.empty()) return std::nullopt;
+  quote_fetches(found, workers, demand);
+  const Prefix prefix = note_prefix(demand, std::ranges::max(found.decodes, {}, &Option::cached_tokens).cached_tokens);
+
+  for (Option& option : found.prefills) {
+    option.seconds = option.view->backlog_seconds() + option.fetch.seconds + prefill_seconds(option, demand, prefix);
   }
-  if (decodes.empty()) return std::nullopt;
+  const Option* prefill = found.prefills.empty() ? nullptr : &pick(found.prefills, config.policy, Pool::prefill);
+  for (Option& option : found.decodes) price(option, prefill, demand, prefix, config.disaggregate);
 
-  const Prefix prefix = note_prefix(demand, most_cached);
-  for (Option& option : prefills)
-    option.seconds = option.view->backlog_seconds() + prefill_seconds(option, demand, prefix);
-  const Option* prefill = prefills.empty() ? nullptr : &pick(prefills, config.policy, Pool::prefill);
-  for (Option& option : decodes) price(option, prefill, demand, prefix, config.disaggregate);
-
-  const Option* decode = &pick(decodes, config.policy, Pool::decode);
+  const Option* decode = &pick(found.decodes, config.policy, Pool::decode);
   const bool known_session = demand.session != 0 && homes_.find(demand.session) != nullptr;
-  if (demand.session != 0 && config.policy == RoutingPolicy::cost) {
-    const Option& home = home_of(decodes, demand.session, prefix);
+  if (config.policy == RoutingPolicy::cost && demand.session != 0) {
+    const Option& home = home_of(found.decodes, demand.session, prefix);
     if (home.seconds <= (decode->seconds * clearly_slower_factor) + clearly_slower_seconds) decode = &home;
     homes_.put(demand.session, *decode->id);
+  } else if (config.policy == RoutingPolicy::cost && prefix.is_own_history()) {
+    const Option& warm = *std::ranges::min_element(
+        found.decodes, {}, [](const Option& option) { return std::pair(-option.cached_tokens, option.seconds); });
+    if (warm.seconds <= (decode->seconds * noise_factor) + noise_seconds) decode = &warm;
   }
   if (!known_session && !prefix.is_own_history()) count_start(*decode->id);
 
   const Option& computes = decode->sends_away ? *prefill : *decode;
   return Route{*decode->id, decode->sends_away ? *prefill->id : "",
-               demand.has_source ? 0 : demand.tokens - 1 - computes.cached_tokens};
+               demand.has_source ? 0 : demand.tokens - 1 - computes.fetch.held_tokens, computes.fetch.fetches};
+}
+
+RouteChooser::Survey RouteChooser::survey(const WorkerViews& workers, const Demand& demand,
+                                          Disaggregate disaggregate) const {
+  // Draining workers are the last resort, so that a cluster that is stopping still finishes its queue.
+  const bool any_serves =
+      std::ranges::any_of(workers, [](const auto& entry) { return entry.second.serves(Pool::decode); });
+  const auto decodes_it = [&](const WorkerView& view) {
+    return view.status().pool == Pool::decode && !(view.status().draining && any_serves) && view.has_room() &&
+           demand.tokens < view.status().context_tokens;
+  };
+  Survey found;
+  if (std::ranges::none_of(workers, decodes_it, &WorkerViews::value_type::second)) return found;
+
+  const bool may_send_away = disaggregate != Disaggregate::never && !demand.has_source && demand.tokens > 1;
+  for (const auto& [id, view] : workers) {
+    if (!runs_model(view.status().pool)) continue;
+    const int32_t cached = view.cached_blocks(layout_, demand.keys) * block_tokens;
+    if (cached > found.most_tokens) std::tie(found.warmest, found.most_tokens) = std::pair(id, cached);
+    const bool prefills_it =
+        may_send_away && view.serves(Pool::prefill) && demand.tokens <= view.status().context_tokens;
+    if (!prefills_it && !decodes_it(view)) continue;
+    (prefills_it ? found.prefills : found.decodes).push_back({&id, &view, cached, {.held_tokens = cached}});
+    found.least_tokens = std::min(found.least_tokens, cached);
+  }
+  return found;
+}
+
+void RouteChooser::quote_fetches(Survey& found, const WorkerViews& workers, const Demand& demand) {
+  if (demand.has_source) return;
+  const FetchPlan plan(work_, layout_, demand.keys, workers, found.warmest, found.most_tokens, found.least_tokens);
+  const bool is_trial = declined_fetches_ >= declined_fetches_a_trial;
+  bool declined = false;
+  for (auto* options : {&found.decodes, &found.prefills}) {
+    for (Option& option : *options) {
+      const double weight = is_trial ? std::numeric_limits<float>::max() : option.compute_weight();
+      option.fetch = plan.quote(option.cached_tokens, option.view->status().rates, weight);
+      declined = declined || plan.reaches_past(option.fetch.held_tokens);
+    }
+  }
+  declined_fetches_ = is_trial ? 0 : declined_fetches_ + (declined ? 1 : 0);
 }
 
 RouteChooser::Prefix RouteChooser::note_prefix(const Demand& demand, int32_t cached_tokens) {
@@ -92,9 +142,9 @@ RouteChooser::Prefix RouteChooser::note_prefix(const Demand& demand, int32_t cac
 // Computing a shared prefix serves all who share it, so each pays its part. Otherwise the first worker to hold a
 // system prompt would win every conversation.
 double RouteChooser::prefill_seconds(const Option& worker, const Demand& demand, const Prefix& prefix) const {
-  const int32_t shared_end = std::max(worker.cached_tokens, prefix.is_own_history() ? 0 : prefix.tokens);
-  const double flops =
-      (work_.flops(worker.cached_tokens, shared_end) / prefix.forks) + work_.flops(shared_end, demand.tokens);
+  const int32_t held = worker.fetch.held_tokens;
+  const int32_t shared_end = std::max(held, prefix.is_own_history() ? 0 : prefix.tokens);
+  const double flops = (work_.flops(held, shared_end) / prefix.forks) + work_.flops(shared_end, demand.tokens);
   return flops / worker.view->status().rates.flops_per_second;
 }
 
@@ -104,11 +154,11 @@ void RouteChooser::price(Option& decode, const Option* prefill, const Demand& de
   const WorkerLoad& load = decode.view->load();
   const int32_t tail = demand.tokens - decode.cached_tokens;
 
-  // A prompt computed here also stalls every stream here, and the next one to arrive.
-  const double here = prefill_seconds(decode, demand, prefix) * (load.streams + 2);
+  const double here = decode.fetch.seconds + (prefill_seconds(decode, demand, prefix) * decode.compute_weight());
+  const bool is_short = demand.tokens - decode.fetch.held_tokens <= short_tail_tokens;
   const double fetch = hand_off_seconds + (work_.kv_bytes(tail) / rates.fetch_bytes_per_second);
-  decode.sends_away = prefill != nullptr && (disaggregate == Disaggregate::always ||
-                                             (tail > short_tail_tokens && prefill->seconds + fetch < here));
+  decode.sends_away =
+      prefill != nullptr && (disaggregate == Disaggregate::always || (!is_short && prefill->seconds + fetch < here));
   double prompt = demand.has_source ? fetch : here;
   if (decode.sends_away) prompt = prefill->seconds + fetch;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cluster/config.hpp"
+#include "cluster/routing/fetch_plan.hpp"
 #include "cluster/routing/recent_map.hpp"
 #include "cluster/routing/worker_view.hpp"
 
@@ -31,9 +32,8 @@ struct Route {
   std::string decode;
   std::string prefill;  // empty when decode computes the prompt
   int32_t to_compute = 0;
+  std::vector<Fetch> fetches;  // for the worker that computes the prompt
 };
-
-using WorkerViews = std::map<std::string, WorkerView>;
 
 class RouteChooser {
  public:
@@ -45,12 +45,15 @@ class RouteChooser {
  private:
   struct Option;
   struct Prefix;
+  struct Survey;
   // How many different prompts have left the cache at one block.
   struct Fork {
     int32_t prompts = 0;
     uint64_t last_prompt_hash = 0;
   };
 
+  Survey survey(const WorkerViews& workers, const Demand& demand, Disaggregate disaggregate) const;
+  void quote_fetches(Survey& found, const WorkerViews& workers, const Demand& demand);
   Prefix note_prefix(const Demand& demand, int32_t cached_tokens);
   double prefill_seconds(const Option& worker, const Demand& demand, const Prefix& prefix) const;
   void price(Option& decode, const Option* prefill, const Demand& demand, const Prefix& prefix,
@@ -66,6 +69,7 @@ class RouteChooser {
   RecentMap<uint64_t, std::string> homes_{1 << 16};
   std::map<std::string, double> recent_starts_;  // conversations begun on each worker, fading
   std::map<Pool, uint64_t> turns_;
+  uint64_t declined_fetches_ = 0;
 };
 
 }  // namespace troupe

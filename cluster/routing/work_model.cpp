@@ -29,6 +29,11 @@ double WorkModel::flops(int64_t first, int64_t end) const {
   return static_cast<double>(end - first) * (flops_per_token_ + (mean_position * flops_per_attended_token_));
 }
 
+RateMeter::RateMeter(const WorkModel& work) : work_(work) {
+  // A first transfer pays for its connection and for touching new pages, and must not set the rate alone.
+  fetches_.add(rates_.fetch_bytes_per_second);
+}
+
 void RateMeter::add_step(const StepBatch& batch, double seconds) {
   if (seconds <= 0) return;
   double flops = 0;

@@ -36,7 +36,7 @@ struct Rates {
 // does not move it.
 class RateMeter {
  public:
-  explicit RateMeter(const WorkModel& work) : work_(work) {}
+  explicit RateMeter(const WorkModel& work);
 
   void add_step(const StepBatch& batch, double seconds);
   void add_fetch(double bytes, double seconds);

@@ -1,5 +1,6 @@
 #include "cluster/routing/worker_view.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "kv/prefix_match.hpp"
@@ -12,9 +13,10 @@ bool WorkerView::apply(const WorkerReport& report) {
   for (const SequenceLoad& sequence : reported_) expected_.erase(sequence.id);
   total_up();
 
-  if (report.snapshot) cache_.clear();
-  for (const BlockHint hint : report.lost) cache_.erase(hint);
-  cache_.insert(report.gained.begin(), report.gained.end());
+  if (report.snapshot) on_disk_.clear();
+  for (const BlockHint hint : report.lost) on_disk_.erase(hint);
+  for (const BlockHint hint : report.gained) on_disk_[hint] = false;
+  for (const BlockHint hint : report.gained_on_disk) on_disk_[hint] = true;
   return std::exchange(last_number_, report.number) + 1 == report.number || report.snapshot;
 }
 
@@ -29,9 +31,17 @@ void WorkerView::forget(SequenceId id) {
   total_up();
 }
 
-int32_t WorkerView::cached_tokens(const KvLayout& layout, std::span<const Digest> keys) const {
-  return block_tokens *
-         match_prefix(layout, keys, [this](const BlockName& name) { return cache_.contains(name.hint()); });
+int32_t WorkerView::cached_blocks(const KvLayout& layout, std::span<const Digest> keys, int32_t first_block) const {
+  return match_prefix(
+      layout, keys, [this](const BlockName& name) { return on_disk_.contains(name.hint()); }, first_block);
+}
+
+double WorkerView::share_on_disk(std::span<const Digest> keys) const {
+  const auto is_on_disk = [this](const Digest& key) {
+    const auto block = on_disk_.find(BlockName{key}.hint());
+    return block != on_disk_.end() && block->second;
+  };
+  return static_cast<double>(std::ranges::count_if(keys, is_on_disk)) / static_cast<double>(keys.size());
 }
 
 void WorkerView::total_up() {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
+#include <string>
 #include <unordered_map>
-#include <unordered_set>
+
 #include <vector>
 
 #include "cluster/config.hpp"
@@ -39,6 +41,7 @@ struct WorkerReport {
   bool snapshot = false;
   std::vector<BlockHint> gained;
   std::vector<BlockHint> lost;
+  std::vector<BlockHint> gained_on_disk;
 };
 
 struct WorkerLoad {
@@ -50,8 +53,8 @@ struct WorkerLoad {
   double backlog_flops = 0;
 };
 
-// One worker as a router sees it: its last report, which covers every router's sequences, plus the sequences that
-// this router has sent it since. All of it is a hint; the worker decides what really hits and fits.
+// One worker or store as a router sees it: its last report, which covers every router's sequences, plus the sequences
+// that this router has sent it since. All of it is a hint; the worker decides what really hits and fits.
 class WorkerView {
  public:
   explicit WorkerView(const WorkModel& work) : work_(work) {}
@@ -66,8 +69,10 @@ class WorkerView {
   bool serves(Pool pool) const { return status_.pool == pool && !status_.draining; }
   bool has_room() const { return load_.sequences < status_.max_batch && !status_.short_of_blocks; }
   double backlog_seconds() const { return load_.backlog_flops / status_.rates.flops_per_second; }
-  size_t cached_blocks() const { return cache_.size(); }
-  int32_t cached_tokens(const KvLayout& layout, std::span<const Digest> keys) const;
+  size_t cache_size() const { return on_disk_.size(); }
+  // How many of `keys`, which start at `first_block`, it can supply.
+  int32_t cached_blocks(const KvLayout& layout, std::span<const Digest> keys, int32_t first_block = 0) const;
+  double share_on_disk(std::span<const Digest> keys) const;
 
  private:
   void total_up();
@@ -77,8 +82,10 @@ class WorkerView {
   std::vector<SequenceLoad> reported_;
   std::unordered_map<SequenceId, SequenceLoad> expected_;
   WorkerLoad load_;
-  std::unordered_set<BlockHint> cache_;
+  std::unordered_map<BlockHint, bool> on_disk_;  // of every block that it holds
   uint64_t last_number_ = 0;
 };
+
+using WorkerViews = std::map<std::string, WorkerView>;
 
 }  // namespace troupe

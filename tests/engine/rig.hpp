@@ -22,11 +22,13 @@ inline SchedulerConfig small_config(int32_t blocks, const std::vector<int32_t>& 
           .draft_tokens = 12};
 }
 
-inline SequenceSpec spec_of(SequenceId id, std::vector<TokenId> prompt, int32_t count,
-                            SequenceMode mode = SequenceMode::generate) {
+enum class Part : uint8_t { generate, receive, prefill };
+
+inline SequenceSpec spec_of(SequenceId id, std::vector<TokenId> prompt, int32_t count, Part part = Part::generate) {
   const auto size = static_cast<int32_t>(prompt.size());
   return {.id = id,
-          .mode = mode,
+          .generates = part != Part::prefill,
+          .awaits_kv = part == Part::receive,
           .tokens = std::move(prompt),
           .prompt_tokens = size,
           .token_limit = size + count,
@@ -39,7 +41,7 @@ struct Rig {
     int32_t cached_tokens = -1;
     std::vector<TokenId> tokens;
     SequenceEnd end = SequenceEnd::none;
-    std::optional<KvOffer> offer;
+    std::optional<KvOffer> offer;  // the latest
   };
 
   explicit Rig(const SchedulerConfig& config)
@@ -87,6 +89,17 @@ struct Rig {
     for (const BlockCopy& copy : copies) {
       std::copy_n(&source.memory.at(copy.source * bytes), bytes, &memory.at(copy.target * bytes));
     }
+  }
+
+  void pull(SequenceId id, const Rig& source, const KvOffer& offer) {
+    copy_from(source, scheduler.begin_pull(id, offer).value());
+    scheduler.end_pull(id);
+  }
+
+  void keep_and_run(SequenceId id, bool trusted) {
+    scheduler.keep(id, trusted);
+    scheduler.resume(id);
+    run();
   }
 
   std::vector<TokenId> reference(const std::vector<TokenId>& prompt, int32_t count) const {

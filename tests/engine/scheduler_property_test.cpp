@@ -91,7 +91,7 @@ class Storm {
       return true;
     }
     if (heard.offer) {
-      auto spec = spec_of(++job.id, job.prompt, static_cast<int32_t>(job.expected.size()), SequenceMode::receive);
+      auto spec = spec_of(++job.id, job.prompt, static_cast<int32_t>(job.expected.size()), Part::receive);
       spec.tokens.insert(spec.tokens.end(), tokens.begin(), tokens.end());
       must(other.scheduler.add(spec));
       job.side = 1 - job.side;
@@ -101,9 +101,9 @@ class Storm {
     } else if (job.offer) {
       if (--job.patience == 0) other.scheduler.remove(job.id - 1);
       if (heard.cached_tokens < 0) return false;
-      here.copy_from(other, here.scheduler.begin_pull(job.id, *job.offer));
-      here.scheduler.end_pull(job.id);
-      here.scheduler.resume(job.id, job.patience > 0);
+      if (job.offer->tokens > heard.cached_tokens) here.pull(job.id, other, *job.offer);
+      here.scheduler.keep(job.id, job.patience > 0);
+      here.scheduler.resume(job.id);
       other.scheduler.remove(job.id - 1);
       job.offer.reset();
     }

@@ -1,3 +1,4 @@
+#include "kv/loan.hpp"
 #include "tests/engine/rig.hpp"
 
 namespace troupe::test {
@@ -120,11 +121,11 @@ TEST(Scheduler, ASlidingGroupGivesBackItsOldBlocksAndStillHits) {
 struct HandOff : testing::Test {
   // Leaves sequence 1 offered on `source` and pulling on `target`.
   std::vector<BlockCopy> begin() {
-    must(source.scheduler.add(spec_of(1, prompt, 6, SequenceMode::prefill)));
-    must(target.scheduler.add(spec_of(1, prompt, 6, SequenceMode::receive)));
+    must(source.scheduler.add(spec_of(1, prompt, 6, Part::prefill)));
+    must(target.scheduler.add(spec_of(1, prompt, 6, Part::receive)));
     source.run();
     target.run();
-    return target.scheduler.begin_pull(1, source.heard[1].offer.value());
+    return target.scheduler.begin_pull(1, source.heard[1].offer.value()).value();
   }
 
   std::vector<TokenId> prompt = random_prompt(150, 1);
@@ -142,8 +143,7 @@ TEST_F(HandOff, MovesOnlyTheBlocksThatTheReceiverLacks) {
 
   target.copy_from(source, copies);
   target.scheduler.end_pull(1);
-  target.scheduler.resume(1, true);
-  target.run();
+  target.keep_and_run(1, true);
   EXPECT_EQ(target.computed_tokens, 70 + 6);
   EXPECT_EQ(target.heard[1].tokens, target.reference(prompt, 6));
 }
@@ -153,8 +153,7 @@ TEST_F(HandOff, BytesInDoubtAreRecomputedAndNeverPublished) {
   std::ranges::fill(target.memory, std::byte{0xAB});
   target.scheduler.end_pull(1);
   EXPECT_TRUE(target.scheduler.pool().hints().empty());
-  target.scheduler.resume(1, false);
-  target.run();
+  target.keep_and_run(1, false);
   EXPECT_EQ(target.heard[1].tokens, target.reference(prompt, 6));
 }
 
@@ -164,6 +163,50 @@ TEST_F(HandOff, ACancelledPullPinsItsBlocksUntilTheTransportIsDone) {
   EXPECT_EQ(target.pinned(), 5);
   target.scheduler.end_pull(1);
   EXPECT_EQ(target.pinned(), 0);
+}
+
+TEST(Transfers, APrefillIsPulledChunkByChunkWhileItComputes) {
+  for (const auto& windows : std::vector<std::vector<int32_t>>{{0}, {0, 40}, {70}}) {
+    Rig source(small_config(32, windows));
+    Rig target(small_config(32, windows));
+    const auto prompt = random_prompt(333, 1);
+    must(source.scheduler.add(spec_of(1, prompt, 6, Part::prefill)));
+    must(target.scheduler.add(spec_of(1, prompt, 6, Part::receive)));
+    target.run();
+    std::vector<int32_t> offered;
+    while (source.step()) {
+      offered.push_back(source.heard[1].offer.value().tokens);
+      target.pull(1, source, *source.heard[1].offer);
+    }
+    EXPECT_THAT(offered, testing::ElementsAre(32, 96, 128, 192, 224, 288, 332));
+    target.keep_and_run(1, true);
+    EXPECT_EQ(target.computed_tokens, 6);
+    EXPECT_EQ(target.heard[1].tokens, target.reference(prompt, 6));
+  }
+}
+
+TEST(Transfers, APrefixIsPutTogetherFromLoans) {
+  for (const auto& windows : std::vector<std::vector<int32_t>>{{0}, {0, 40}}) {
+    Rig peer(small_config(32, windows));
+    Rig target(small_config(32, windows));
+    must(peer.scheduler.add(spec_of(1, random_prompt(200, 1), 1)));
+    peer.run();
+    const auto prompt = random_prompt(300, 1);
+    std::vector<Digest> keys;
+    extend_keys({}, prompt, keys);
+    must(target.scheduler.add(spec_of(1, prompt, 6, Part::receive)));
+    target.run();
+    for (const auto& [first, end] : {std::pair(0, 2), std::pair(2, 9)}) {
+      const Loan loan = lend_cached(peer.scheduler.pool(), peer.scheduler.config().layout, first,
+                                    std::span(keys).first(end).subspan(first));
+      target.pull(1, peer, loan.offer);
+      target.scheduler.keep(1, true);
+    }
+    target.keep_and_run(1, true);
+    EXPECT_EQ(target.computed_tokens, 300 - 192 + 5);
+    EXPECT_EQ(target.heard[1].tokens, target.reference(prompt, 6));
+    EXPECT_EQ(peer.pinned(), 0);
+  }
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ TEST(BlockPool, EvictsLeavesBeforeTheirParentsAndReportsIt) {
   const KvLayout layout = HashModel::layout();
   const auto tokens = random_prompt(100, 1);
   {
-    SequenceKv kv(pool, layout, {});
+    SequenceKv kv(pool, layout, {}, 0);
     ASSERT_TRUE(kv.grow(100));
     kv.advance(tokens);
     EXPECT_FALSE(kv.grow(129));
@@ -63,19 +63,44 @@ TEST(BlockPool, EvictsLeavesBeforeTheirParentsAndReportsIt) {
   const BlockLease evicted = pool.allocate();
   EXPECT_THAT(pool.take_changes(),
               testing::ElementsAre(testing::FieldsAre(BlockName{keys_of(tokens)[2]}.hint(), false)));
-  SequenceKv again(pool, layout, {});
+  SequenceKv again(pool, layout, {}, 0);
   again.adopt_cached(tokens);
   EXPECT_EQ(again.computed(), 64);
+}
+
+TEST(BlockPool, BorrowingKeepsTheOrderOfEvictionAndForgettingSparesOtherTenants) {
+  BlockPool pool(4);
+  const KvLayout layout = HashModel::layout();
+  for (const uint64_t tenant : {1, 2}) {
+    SequenceKv kv(pool, layout, {}, tenant);
+    ASSERT_TRUE(kv.grow(64));
+    kv.advance(random_prompt(64, tenant));
+  }
+  const BlockName oldest_leaf{keys_of(random_prompt(64, 1))[1]};
+  pool.borrow(oldest_leaf).reset();
+  pool.allocate().reset();
+  EXPECT_FALSE(pool.holds(oldest_leaf));
+
+  const BlockLease in_use = pool.acquire({keys_of(random_prompt(64, 2))[0]});
+  EXPECT_EQ(pool.forget(2), 2);
+  EXPECT_THAT(pool.counts(), testing::FieldsAre(4, 2, 1, 1));
+  EXPECT_EQ(pool.forget(std::nullopt), 1);
 }
 
 TEST(SequenceKv, TakesNothingFromAMalformedOffer) {
   BlockPool pool(4);
   const KvLayout layout = HashModel::layout();
-  SequenceKv kv(pool, layout, {});
+  SequenceKv kv(pool, layout, {}, 0);
   ASSERT_TRUE(kv.grow(64));
-  EXPECT_EQ(kv.copies_from({40, {{5, 6}}}).size(), 2);
-  for (const KvOffer& offer : {KvOffer{40, {}}, {40, {{5}}}, {40, {{5, no_block}}}, {70, {{5, 6, 7}}}, {-1, {{5}}}}) {
-    EXPECT_TRUE(kv.copies_from(offer).empty());
+  EXPECT_EQ(kv.copies_from({40, {{5, 6}}}, 0, 40).value().size(), 2);
+  for (const KvOffer& offer : {KvOffer{40, {}},
+                               {40, {{5}}},
+                               {40, {{5, no_block}}},
+                               {70, {{5, 6, 7}}},
+                               {-1, {{5}}},
+                               {64, {{5}}, 1},
+                               {40, {{5, 6}}, 0, {{1}}}}) {
+    EXPECT_FALSE(kv.copies_from(offer, 0, offer.tokens));
   }
 }
 
