@@ -46,9 +46,10 @@ def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) 
 class Cluster:
     """`settings` are cluster.yaml's keys. As a context manager, it starts the cluster and waits until it serves."""
 
-    def __init__(self, folder: Path, model: Path | str, **settings: Any) -> None:
+    def __init__(self, folder: Path, model: Path | str, *, start_seconds: float = 60, **settings: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
+        self.start_seconds = start_seconds
         self.file = folder / "cluster.yaml"
         self.log_file = folder / "up.log"
         self.settings: dict[str, Any] = {
@@ -93,7 +94,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         try:
-            self.start()
+            self.start(self.start_seconds)
         except BaseException:
             self.__exit__()
             raise

@@ -15,7 +15,7 @@ TINY = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 SMALL = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 8}
 
 
-def random_model(folder: Path, shape: dict[str, Any], seed: int = 0) -> Path:
+def random_model(folder: Path, shape: dict[str, Any], seed: int = 0, tokenizer: Path | str = TOKENIZER) -> Path:
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -29,6 +29,6 @@ def random_model(folder: Path, shape: dict[str, Any], seed: int = 0) -> Path:
     }
     config_file = folder.with_name(folder.name + ".json")
     config_file.write_text(json.dumps(config))
-    command = ["random-checkpoint", str(config_file), str(folder), "--seed", str(seed), "--tokenizer", str(TOKENIZER)]
+    command = ["random-checkpoint", str(config_file), str(folder), "--seed", str(seed), "--tokenizer", str(tokenizer)]
     subprocess.run([BINARY, *command], check=True, stdout=subprocess.DEVNULL)
     return folder
