@@ -1,1 +1,1 @@
-troupe_tests(cluster troupe_cluster)
+troupe_tests(cluster troupe_cluster troupe_kv troupe_model)
