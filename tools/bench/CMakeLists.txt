@@ -6,3 +6,6 @@ target_link_libraries(troupe_ceilings PRIVATE troupe_machine_limits)
 
 add_executable(troupe_kernel_bench kernel_bench.cpp)
 target_link_libraries(troupe_kernel_bench PRIVATE troupe_machine_limits troupe_model)
+
+add_executable(troupe_transfer_bench transfer_bench.cpp)
+target_link_libraries(troupe_transfer_bench PRIVATE troupe_ucx troupe_kv)
