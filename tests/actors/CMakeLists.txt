@@ -1,0 +1,1 @@
+troupe_tests(actors troupe_actors spdlog::spdlog)

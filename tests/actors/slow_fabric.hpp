@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "kv/block_checksum.hpp"
+#include "transport/block_transport.hpp"
+
+namespace troupe::test {
+
+// Joins pools in one process. While it is held, pulls wait; they copy whatever the source holds when they are let go.
+class SlowFabric {
+ public:
+  enum class Fault : uint8_t { none, fail_halfway, flip_a_bit };
+
+  std::shared_ptr<BlockTransport> add_pool(size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    pools_.emplace_back(bytes);
+    return std::make_shared<Port>(*this, pools_.size() - 1, pools_.back());
+  }
+
+  void hold() {
+    const std::scoped_lock lock(mutex_);
+    held_ = true;
+  }
+
+  void wait_for_pulls(size_t count) {
+    std::unique_lock lock(mutex_);
+    arrived_.wait(lock, [&] { return waiting_.size() >= count; });
+  }
+
+  // Finishes the waiting pulls, the newest first, and holds no more.
+  void let_go(Fault fault = Fault::none) {
+    const std::scoped_lock lock(mutex_);
+    held_ = false;
+    for (; !waiting_.empty(); waiting_.pop_back()) finish(waiting_.back(), fault);
+  }
+
+ private:
+  struct Pull {
+    size_t source = 0;
+    size_t target = 0;
+    std::vector<ByteCopy> copies;
+    BlockTransport::PullDone done;
+  };
+
+  class Port : public BlockTransport {
+   public:
+    Port(SlowFabric& fabric, size_t index, std::span<std::byte> memory)
+        : fabric_(fabric), address_{index}, memory_(memory) {}
+
+    std::span<std::byte> pool() override { return memory_; }
+    const PoolAddress& address() const override { return address_; }
+    void pull(const PoolAddress& source, std::vector<ByteCopy> copies, Duration /*timeout*/, PullDone done) override {
+      fabric_.submit({source.incarnation, address_.incarnation, std::move(copies), std::move(done)});
+    }
+    void forget(uint64_t /*incarnation*/) override {}
+    std::vector<PeerLink> links() const override { return {}; }
+
+   private:
+    SlowFabric& fabric_;
+    PoolAddress address_;
+    std::span<std::byte> memory_;
+  };
+
+  void submit(Pull pull) {
+    const std::scoped_lock lock(mutex_);
+    if (!held_) return finish(pull, Fault::none);
+    waiting_.push_back(std::move(pull));
+    arrived_.notify_all();
+  }
+
+  void finish(const Pull& pull, Fault fault) {
+    std::vector<uint64_t> checksums;
+    for (const ByteCopy& copy : pull.copies) {
+      const auto target = std::span(pools_[pull.target]).subspan(copy.target_offset, copy.bytes);
+      std::copy_n(&pools_[pull.source].at(copy.source_offset), copy.bytes, target.begin());
+      if (fault != Fault::none) target[0] ^= std::byte{1};
+      if (fault == Fault::fail_halfway) return pull.done(unavailable("the link broke"));
+      checksums.push_back(copy.wants_checksum ? block_checksum(target) : 0);
+    }
+    pull.done(checksums);
+  }
+
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<std::vector<std::byte>> pools_;
+  std::vector<Pull> waiting_;
+  bool held_ = false;
+};
+
+}  // namespace troupe::test

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <future>
+
+#include "actors/router/router_actor.hpp"
+#include "actors/wire.hpp"
+#include "actors/worker/worker_actor.hpp"
+#include "tests/actors/slow_fabric.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/hash_model.hpp"
+#include "tests/support/results.hpp"
+
+namespace troupe::test {
+
+// One request, seen from its client.
+struct Call {
+  struct Outcome {
+    std::vector<TokenId> tokens;
+    Usage usage;
+    std::string error;
+  };
+
+  std::string id;
+  std::unique_ptr<Ticket> ticket;
+  std::future<Outcome> outcome;
+};
+
+// A router and its workers as real actors in one process, with the hash model and a fabric that the test controls.
+// Tests add members, then call open().
+class Stage : public testing::Test, public Dialer {
+ protected:
+  static constexpr uint64_t seed = 7;
+
+  ~Stage() override {
+    for (const auto& [id, actor] : actors) caf::anon_send_exit(actor, caf::exit_reason::kill);
+  }
+
+  void dial(const Address& address, Done done) override { done(actors.at(address.host)); }
+
+  ChildSetup setup_of(const std::string& id, Pool pool, Disaggregate disaggregate = Disaggregate::never) {
+    return {id, this, {}, Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
+              out.setPool(static_cast<msg::Pool>(pool));
+              const auto write_member = [](auto entry, const std::string& member) {
+                entry.setId(member);
+                wire::write(entry.initAddress(), {member, 1});
+              };
+              wire::fill(out.initStores(stores.size()), stores, write_member);
+              auto orders = out.initRouters();
+              wire::fill(orders.initWorkers(members.size()), members, write_member);
+              orders.setWhole(true);
+              orders.setMaxQueue(100);
+              orders.setPolicy(msg::RouterOrders::Policy::ROUND_ROBIN);
+              orders.setDisaggregate(static_cast<msg::RouterOrders::Disaggregate>(disaggregate));
+            })};
+  }
+
+  void add_worker(const std::string& id, Pool pool, int32_t blocks, Duration lease = std::chrono::minutes(10)) {
+    const auto transport = fabric.add_pool(blocks * layout.block_bytes());
+    executors.push_back(must(Executor::start([&]() -> Result<std::shared_ptr<Model>> {
+      auto model = std::make_shared<HashModel>(layout);
+      model->attach_kv(transport->pool());
+      return model;
+    })));
+    const SchedulerConfig scheduler{layout, blocks, HashModel::vocab_size, 4096, {}, 8, 512};
+    actors[id] = system.spawn<WorkerActor>(setup_of(id, pool), WorkerParts{.scheduler = scheduler,
+                                                                           .meter = RateMeter(work),
+                                                                           .transport = transport,
+                                                                           .executor = executors.back(),
+                                                                           .lease = lease});
+    members.push_back(id);
+  }
+
+  void open(Disaggregate disaggregate) {
+    actors["router"] = system.spawn<RouterActor>(setup_of("router", Pool::router, disaggregate), RouterParts{work, layout, desk});
+    desk->attach(actors["router"]);
+  }
+
+  void kill(const std::string& id) { caf::anon_send_exit(actors.at(id), caf::exit_reason::kill); }
+
+  Call send(const std::vector<TokenId>& prompt, int32_t max_tokens) {
+    const auto ended = std::make_shared<std::promise<Call::Outcome>>();
+    Call call{.id = concat("request-", ++calls), .outcome = ended->get_future()};
+    const auto sink = [ended, outcome = Call::Outcome()](const std::vector<Event>& events) mutable {
+      for (const Event& event : events) {
+        if (const auto* text = std::get_if<event::Text>(&event)) {
+          for (const SampledToken& token : text->tokens) outcome.tokens.push_back(token.token);
+        }
+        if (const auto* completed = std::get_if<event::Completed>(&event)) ended->set_value({outcome.tokens, completed->usage});
+        if (const auto* failed = std::get_if<event::Failed>(&event)) ended->set_value({.error = failed->error.message});
+      }
+    };
+    call.ticket = desk->start(
+        {.id = call.id, .prompts = {prompt}, .sampling = {.seed = seed, .top_logprobs = 0}, .max_tokens = max_tokens}, sink);
+    return call;
+  }
+
+  // Waits for the call, checks its tokens against the reference, and returns its trace.
+  Packet<msg::Trace> expect_reference(Call call, const std::vector<TokenId>& prompt, int32_t max_tokens) {
+    const Call::Outcome outcome = call.outcome.get();
+    EXPECT_EQ(outcome.tokens, HashModel::reference(layout, prompt, seed, max_tokens)) << outcome.error;
+    const auto answer = ask("router", [&](auto query) { query.setTrace(call.id); });
+    EXPECT_EQ((*answer).getTrace().getCachedTokens(), outcome.usage.cached_tokens);
+    return Packet<msg::Trace>::copy_of((*answer).getTrace());
+  }
+
+  Packet<msg::Answer> ask(const std::string& id, const std::function<void(msg::Query::Builder)>& fill) {
+    const caf::scoped_actor self(system);
+    self->send(actors.at(id), Packet<msg::ToChild>::make([&](auto message) { fill(message.initQuery()); }));
+    Packet<msg::Answer> answer;
+    self->receive([&](const Packet<msg::ToAgent>& reply) { answer = Packet<msg::Answer>::copy_of((*reply).getAnswer()); });
+    return answer;
+  }
+
+  // Asks until the answer passes; the test's own time limit ends a wait that never would.
+  void wait_until(const std::string& id, const std::function<bool(msg::Answer::Reader)>& passes) {
+    while (!passes(*ask(id, [](auto query) { query.setInspect(); }))) {
+    }
+  }
+
+  void wait_until_clean(const std::vector<std::string>& workers) {
+    for (const std::string& id : workers) {
+      wait_until(id, [](auto answer) {
+        const auto worker = answer.getWorker();
+        return worker.getRequests() == 0 && worker.getBlocks().getPinned() == 0 && worker.getBlocksToDeposit() == 0;
+      });
+    }
+    wait_until("router", [](auto answer) {
+      int32_t load = answer.getRouter().getRequests() + answer.getRouter().getQueued();
+      for (const auto peer : answer.getRouter().getPeers()) load += peer.getSequences();
+      return load == 0;
+    });
+  }
+
+  const KvLayout layout = HashModel::layout();
+  // Of a model for which fetching clearly beats computing.
+  const WorkModel work{{.vocab_size = 512, .hidden_size = 4096, .mlp_size = 16384, .heads = 32, .kv_heads = 1, .head_dim = 2, .layer_windows = std::vector<int32_t>(32)}};
+  SlowFabric fabric;
+  // These outlive the actors, whose last handle may be in one of their jobs.
+  std::vector<std::shared_ptr<Executor>> executors;
+  caf::actor_system_config config;
+  caf::actor_system system{config.set("scheduler.policy", caf::atom("sharing"))};
+  std::shared_ptr<FrontDesk> desk = std::make_shared<FrontDesk>(
+      "router", std::make_shared<Tokenizer>(must(Tokenizer::load(fixture("fixtures/tokenizers/chatml/tokenizer.json")))), Digest{}, 4096);
+  std::map<std::string, caf::actor> actors;
+  std::vector<std::string> members;
+  std::vector<std::string> stores;
+  int32_t calls = 0;
+};
+
+}  // namespace troupe::test
