@@ -63,6 +63,7 @@ std::optional<Result<Command>> find_report(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/v1/status") return Command(admin::Overview{});
   if (path == "/v1/actors") return Command(admin::Actors{});
+  if (path == "/v1/cache") return Command(admin::CacheStats{});
   if (const auto id = id_in(path, "/v1/actors/")) return Command(admin::Inspect{*id});
   if (const auto id = id_in(path, "/v1/actors/", "/logs")) return read_logs(*id, request.query);
   if (const auto id = id_in(path, "/v1/traces/")) return Command(admin::Trace{*id});
@@ -111,6 +112,19 @@ Result<Command> read_apply(const Field& body) {
   return apply;
 }
 
+Result<Command> read_clear_cache(const Field& body) {
+  if (!body["tenant"]) return admin::ClearCache{};
+  const std::string tenant = TROUPE_TRY(read_name(body["tenant"]));
+  // An unset variable in a script must not clear everyone's cache.
+  if (tenant.empty()) return body["tenant"].invalid("cannot be empty");
+  return admin::ClearCache{tenant};
+}
+
+Result<Command> read_probe_fabric(const Field& body) {
+  const std::string from = TROUPE_TRY(read_name(body["from"]));
+  return admin::ProbeFabric{from, TROUPE_TRY(read_name(body["to"]))};
+}
+
 struct ChangeRoute {
   std::string_view path;
   Result<Command> (*read)(const Field& body);
@@ -124,6 +138,8 @@ const ChangeRoute* find_change(std::string_view path) {
       {"/v1/resume", read_actor<admin::Resume>, {"actor"}},
       {"/v1/move", read_move, {"actor", "pool"}},
       {"/v1/apply", read_apply, {"path", "path_hex", "text", "text_hex", "dry_run"}},
+      {"/v1/cache/clear", read_clear_cache, {"tenant"}},
+      {"/v1/fabric/probe", read_probe_fabric, {"from", "to"}},
       {"/v1/down", [](const Field&) -> Result<Command> { return admin::Down{}; }, {}},
   };
   const auto found = std::ranges::find(routes, path, &ChangeRoute::path);

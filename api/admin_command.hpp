@@ -25,6 +25,12 @@ struct Logs {
   uint32_t lines = 0;
   std::optional<uint64_t> cursor;  // from an earlier answer; replaces `lines`
 };
+struct CacheStats {};
+// Moves blocks from one node to another, or within one.
+struct ProbeFabric {
+  std::string from;
+  std::string to;
+};
 
 // The changes answer when they are done.
 struct Scale {
@@ -46,9 +52,13 @@ struct Apply {
   std::string text;
   bool dry_run = false;
 };
+struct ClearCache {
+  std::optional<std::string> tenant;  // never empty; absent: every tenant
+};
 struct Down {};
 
-using Command = std::variant<Overview, Actors, Inspect, Trace, Logs, Scale, Drain, Resume, Move, Apply, Down>;
+using Command = std::variant<Overview, Actors, Inspect, Trace, Logs, CacheStats, ProbeFabric, Scale, Drain, Resume,
+                             Move, Apply, ClearCache, Down>;
 
 // Called once, from any thread.
 using Reply = std::function<void(Result<nlohmann::ordered_json>)>;

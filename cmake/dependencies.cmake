@@ -10,9 +10,10 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+include(cmake/ucx.cmake)
 
 # CAF 0.17 ships no package file.
 find_library(CAF_CORE caf_core REQUIRED)

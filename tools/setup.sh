@@ -79,6 +79,10 @@ is_configured() {
 # configure [NAME=VALUE...]
 configure() {
   local setting options=()
+  # The build folder remembers the prefix, until the variable is given again; empty means the system's UCX.
+  if [[ -v TROUPE_UCX_PREFIX ]]; then
+    set -- "$@" "TROUPE_UCX_PREFIX=${TROUPE_UCX_PREFIX:+$(realpath -ms -- "$TROUPE_UCX_PREFIX")}"
+  fi
   is_configured || options+=(--fresh)
   for setting; do
     if ! is_configured || ! has_setting "$setting"; then options+=("-D$setting"); fi

@@ -62,9 +62,10 @@ Json convert(const capnp::DynamicValue::Reader& value) {
 
 }  // namespace
 
-Result<Json> to_json(msg::Answer::Reader answer) {
-  if (answer.isError()) return wire::read(answer.getError());
-  const auto fields = capnp::toDynamic(answer);
+Result<Json> to_json(const Result<msg::Answer::Reader>& answer) {
+  if (!answer) return answer.error();
+  if (answer->isError()) return wire::read(answer->getError());
+  const auto fields = capnp::toDynamic(*answer);
   KJ_IF_MAYBE (chosen, fields.which()) return convert(fields.get(*chosen));
   return unsupported("the answer is of a kind that this release does not know");
 }

@@ -1,11 +1,10 @@
-// The controller's dealings with agents. Its commands are in controller_reports.cpp and controller_changes.cpp.
+// The controller's dealings with agents. Its commands are in the other controller_*.cpp files.
 
 #include "actors/controller/controller_actor.hpp"
 
 #include <spdlog/spdlog.h>
 
 #include "actors/control_wire.hpp"
-#include "actors/controller/answer_json.hpp"
 #include "actors/wire.hpp"
 
 namespace troupe {
@@ -57,7 +56,7 @@ void ControllerActor::receive(const Packet<msg::ToController>& packet) {
   } else if (message.isDown()) {
     run(admin::Down{}, [](const auto&) {});
   } else if (const auto query = queries_.extract(message.getAnswer().getId())) {
-    query.mapped()(to_json(message.getAnswer()));
+    query.mapped()(message.getAnswer());
   }
 }
 

@@ -30,6 +30,9 @@ class ControllerActor : public ChildActor {
 
  private:
   using Json = nlohmann::ordered_json;
+  // The reader lasts only for the call.
+  using Answered = std::function<void(const Result<msg::Answer::Reader>&)>;
+  using RowTask = std::function<void(const Json& row, const std::function<void(Json)>& take)>;
 
   struct Node {
     Address address;
@@ -64,12 +67,20 @@ class ControllerActor : public ChildActor {
   void run(const admin::Logs& command, const admin::Reply& reply);
   void ask(const std::string& actor, const std::function<void(msg::Query::Builder)>& fill, const admin::Reply& reply);
   void ask(const std::string& node, const std::string& actor, const std::function<void(msg::Query::Builder)>& fill,
-           const admin::Reply& reply);
+           Duration timeout, const Answered& answered);
+  // Starts `task` on every row at once, and passes on what each gave, in the rows' order.
+  static void gather(const Json& rows, const RowTask& task, const std::function<void(Json)>& take);
+  void inspect_all(const std::function<void(Json)>& take);
   void inspect(const Json& row, const std::function<void(Json)>& take);
   Json actor_rows() const;
   Result<Json> actor_row(const std::string& id) const;
   Json node_rows() const;
   Json pool_rows() const;
+
+  void run(const admin::CacheStats& command, const admin::Reply& reply);
+  void run(const admin::ClearCache& command, const admin::Reply& reply);
+  void run(const admin::ProbeFabric& command, const admin::Reply& reply);
+  void clear_caches(bool (*chosen)(Pool), const std::string& tenant, const std::function<void(Json)>& take);
 
   void run(const admin::Scale& command, const admin::Reply& reply);
   void run(const admin::Drain& command, const admin::Reply& reply);
@@ -87,12 +98,13 @@ class ControllerActor : public ChildActor {
   Links agents_;
   std::map<std::string, Node> nodes_;
   Sightings seen_;
-  std::map<uint64_t, admin::Reply> queries_;
+  std::map<uint64_t, Answered> queries_;
   uint64_t next_query_ = random_u64();
   std::vector<Change> changes_;
   // What to go back to if the file being applied does not work.
   std::optional<std::pair<ConfigSource, ClusterConfig>> before_apply_;
   bool heard_enough_ = false;
+  bool probing_ = false;
   enum class Ending : uint8_t { none, draining_routers, draining_workers, overdue, told } ending_ = Ending::none;
 };
 

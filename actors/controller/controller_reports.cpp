@@ -1,5 +1,6 @@
 // Commands that look at the cluster.
 
+#include "actors/controller/answer_json.hpp"
 #include "actors/controller/controller_actor.hpp"
 #include "cluster/control/actor_ids.hpp"
 
@@ -102,21 +103,22 @@ void ControllerActor::ask(const std::string& actor, const std::function<void(msg
                           const admin::Reply& reply) {
   const auto row = actor_row(actor);
   if (!row) return reply(row.error());
-  ask((*row)["node"], actor, fill, reply);
+  ask((*row)["node"], actor, fill, query_timeout, [reply](const auto& answer) { reply(to_json(answer)); });
 }
 
 void ControllerActor::ask(const std::string& node, const std::string& actor,
-                          const std::function<void(msg::Query::Builder)>& fill, const admin::Reply& reply) {
-  if (!seen_.nodes.contains(node)) return reply(unavailable("node ", node, " is not connected"));
+                          const std::function<void(msg::Query::Builder)>& fill, Duration timeout,
+                          const Answered& answered) {
+  if (!seen_.nodes.contains(node)) return answered(unavailable("node ", node, " is not connected"));
   const uint64_t id = next_query_++;
-  queries_[id] = reply;
+  queries_[id] = answered;
   tell<msg::ToAgent>(agents_.find(node), [&](msg::ToAgent::Builder message) {
     auto query = message.initQuery();
     query.setId(id);
     query.setActor(actor);
     fill(query);
   });
-  after(query_timeout, [this, id, actor] {
+  after(timeout, [this, id, actor] {
     if (const auto query = queries_.extract(id)) query.mapped()(unavailable(actor, " does not answer"));
   });
 }
@@ -128,30 +130,44 @@ void ControllerActor::inspect(const Json& row, const std::function<void(Json)>& 
     if (!details && merged["error"].is_null()) merged["error"] = details.error().message;
     take(std::move(merged));
   };
-  if (row["id"] != controller_id) return ask(row["node"], row["id"], [](auto query) { query.setInspect(); }, merge);
+  if (row["id"] != controller_id) {
+    return ask(
+        row["node"], row["id"], [](auto query) { query.setInspect(); }, query_timeout,
+        [merge](const auto& answer) { merge(to_json(answer)); });
+  }
   merge(Json{{"config", parts_.state.source.file.string()},
              {"waiting_changes", changes_.size()},
              {"pools", pool_rows()},
              {"nodes", node_rows()}});
 }
 
-void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply& reply) {
-  const auto actors = std::make_shared<Json>(actor_rows());
-  const auto unanswered = std::make_shared<size_t>(actors->size());
-  for (size_t i = 0; i < actors->size(); ++i) {
-    inspect(Json((*actors)[i]), [this, actors, unanswered, i, reply](Json details) {
-      (*actors)[i] = std::move(details);
-      if (--*unanswered > 0) return;
-      const auto healthy = [](const Json& actor) { return actor.value("healthy", false); };
-      reply(Json{{"model", desired().config().model},
-                 {"listen", to_string(desired().config().listen)},
-                 {"healthy", std::any_of(actors->begin(), actors->end(), healthy)},
-                 {"nodes", node_rows()},
-                 {"pools", pool_rows()},
-                 {"actors", *actors},
-                 {"tenants", sum_tenants(*actors)}});
+void ControllerActor::gather(const Json& rows, const RowTask& task, const std::function<void(Json)>& take) {
+  if (rows.empty()) return take(rows);
+  const auto results = std::make_shared<Json>(rows);
+  const auto unanswered = std::make_shared<size_t>(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    task(rows[i], [results, unanswered, i, take](Json result) {
+      (*results)[i] = std::move(result);
+      if (--*unanswered == 0) take(std::move(*results));
     });
   }
+}
+
+void ControllerActor::inspect_all(const std::function<void(Json)>& take) {
+  gather(actor_rows(), std::bind_front(&ControllerActor::inspect, this), take);
+}
+
+void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply& reply) {
+  inspect_all([this, reply](const Json& actors) {
+    const auto healthy = [](const Json& actor) { return actor.value("healthy", false); };
+    reply(Json{{"model", desired().config().model},
+               {"listen", to_string(desired().config().listen)},
+               {"healthy", std::any_of(actors.begin(), actors.end(), healthy)},
+               {"nodes", node_rows()},
+               {"pools", pool_rows()},
+               {"actors", actors},
+               {"tenants", sum_tenants(actors)}});
+  });
 }
 
 void ControllerActor::run(const admin::Actors& /*command*/, const admin::Reply& reply) {

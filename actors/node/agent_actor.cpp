@@ -99,10 +99,16 @@ void AgentActor::take_query(msg::Query::Reader query) {
       (query.isInspect() || query.isTrace() || query.isClearCache())) {
     return tell<msg::ToChild>(child->second.actor, [&](auto relayed) { relayed.setQuery(query); });
   }
+  const bool is_probe = query.isLendProbe() || query.isPullProbe();
+  const Status started =
+      is_probe ? probes_.start(query, {parts_.node.address.host, kv_layout(parts_.node.model).block_bytes()})
+               : Status();
+  if (is_probe && started) return;
   tell<msg::ToController>(sender(), [&](msg::ToController::Builder message) {
     auto out = message.initAnswer();
     out.setId(query.getId());
-    if (const Status answered = answer(query, out); !answered) wire::write(out.initError(), answered.error());
+    if (const Status answered = is_probe ? started : answer(query, out); !answered)
+      wire::write(out.initError(), answered.error());
   });
 }
 
@@ -134,6 +140,9 @@ void AgentActor::settle() {
   supervise();
   for (const Children::Child* child : children_.reassign()) {
     tell<msg::ToChild>(child->actor, [&](auto message) { message.setAssignment(*child->assignment); });
+  }
+  for (const auto& probed : probes_.take_answers()) {
+    tell<msg::ToController>(controller_, [&](auto message) { message.setAnswer(*probed); });
   }
   report();
   advance_stop();
@@ -202,6 +211,7 @@ void AgentActor::enter(Stage stage) {
     children_.clear();
     remote_agents_.dismiss();
   } else if (stage == Stage::stopped) {
+    probes_.clear();
     remote_agents_ = {};
     parts_.on_stopped(outcome_);
   }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "actors/node/children.hpp"
+#include "actors/node/probes.hpp"
 #include "actors/node/remote_agents.hpp"
 
 namespace troupe {
@@ -57,6 +58,7 @@ class AgentActor : public Actor {
 
   AgentParts parts_;
   Children children_;
+  Probes probes_;
   RemoteAgents remote_agents_;
   ClusterConfig applied_config_;
   std::string applied_text_;

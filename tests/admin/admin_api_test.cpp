@@ -53,6 +53,11 @@ TEST_F(AdminApi, EachRouteBecomesItsCommand) {
   EXPECT_THAT(command_from<Apply>("POST", "/v1/apply", R"({"path": "/c", "text_hex": "fffe", "dry_run": true})"),
               FieldsAre("/c", "\xff\xfe", true));
   command_from<Down>("POST", "/v1/down");
+  command_from<CacheStats>("GET", "/v1/cache");
+  EXPECT_EQ(command_from<ClearCache>("POST", "/v1/cache/clear").tenant, std::nullopt);
+  EXPECT_EQ(command_from<ClearCache>("POST", "/v1/cache/clear", R"({"tenant": "t"})").tenant, "t");
+  EXPECT_THAT(command_from<ProbeFabric>("POST", "/v1/fabric/probe", R"({"from": "a", "to": "b"})"),
+              FieldsAre("a", "b"));
 }
 
 TEST_F(AdminApi, AMalformedRequestIsNamedAndReachesNoHandler) {
@@ -66,6 +71,10 @@ TEST_F(AdminApi, AMalformedRequestIsNamedAndReachesNoHandler) {
       {"POST", "/v1/scale", "{", 400, "JSON"},
       {"POST", "/v1/scale", R"({"pool": "p"})", 400, "replicas"},
       {"POST", "/v1/scale", R"({"pool": "p", "replicas": -1})", 400, "replicas"},
+      {"GET", "/v1/cache/clear", "", 405, "takes POST"},
+      {"POST", "/v1/cache/clear", R"({"tenant": ""})", 400, "cannot be empty"},
+      {"POST", "/v1/cache/clear", R"({"tennant": "t"})", 400, "unknown field 'tennant'"},
+      {"POST", "/v1/fabric/probe", R"({"from": "a"})", 400, "to"},
       {"POST", "/v1/drain", R"({"actor": 1})", 400, "actor"},
       {"POST", "/v1/apply", R"({"path": "c", "text": ""})", 400, "absolute"},
       {"POST", "/v1/apply", R"({"path": "/c", "text_hex": "abc"})", 400, "hexadecimal"},

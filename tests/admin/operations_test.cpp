@@ -113,6 +113,40 @@ TEST_F(Operations, ApplyShowsTheDifferenceAndThenSendsTheExactBytes) {
   }
 }
 
+TEST_F(Operations, DoctorTriesEveryOrderedPairAndNamesThoseThatFail) {
+  controller.handle_with([](const admin::Command& command, const admin::Reply& reply) {
+    const auto* probe = std::get_if<admin::ProbeFabric>(&command);
+    if (!probe) return reply(Json::parse(R"({"nodes": [{"name": "a"}, {"name": "b"}]})"));
+    Json pair =
+        Json::parse(probe->from < probe->to ? R"({"error": "no route"})"
+                                            : R"({"transport": "tcp", "bytes": 2048, "bytes_per_second": 1024})");
+    pair.update({{"from", probe->from}, {"to", probe->to}});
+    reply(pair);
+  });
+  const Status status = check_fabric(call);
+  ASSERT_FALSE(status);
+  EXPECT_EQ(status.error().message, "blocks could not be moved: a -> b");
+  EXPECT_EQ(status.error().kind, ErrorKind::unavailable);
+  EXPECT_EQ(out.str(), R"(a -> a: tcp, 1 KiB/s, 2 KiB verified
+a -> b: FAILED: no route
+b -> a: tcp, 1 KiB/s, 2 KiB verified
+b -> b: tcp, 1 KiB/s, 2 KiB verified
+)");
+
+  out.str("");
+  call.json = true;
+  EXPECT_FALSE(check_fabric(call));
+  EXPECT_EQ(Json::parse(out.str())["fabric"].at(1)["error"], "no route");
+}
+
+TEST_F(Operations, ClearingSaysHowManyBlocksWent) {
+  controller.answer_with(Json{{"tenant", "t"}, {"blocks", 3}, {"note", "unknown"}});
+  must(clear_cache(call, "t"));
+  EXPECT_EQ(controller.last<admin::ClearCache>().tenant, "t");
+  EXPECT_EQ(out.str(), "cleared 3 blocks of tenant t\nnote: unknown\n");
+  EXPECT_THAT(clear_cache(call, ""), FailsWith("cannot be empty"));
+}
+
 TEST_F(Operations, DownWaitsForThePortAndThenForTheLock) {
   call.timeout = 1s;
   EXPECT_THAT(shut_down(call), FailsWith("still running"));

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/admin_cache.hpp"
+#include "tests/support/results.hpp"
 #include "tools/cli/admin/answer.hpp"
 #include "tools/cli/admin/layout.hpp"
 
@@ -43,6 +45,92 @@ decode-1  decode  a     down   -         -       -          -          killed
 TENANT  REQUESTS  INPUT TOKENS  CACHED TOKENS  OUTPUT TOKENS
 acme    40        9000          8000           700
 )");
+}
+
+const char* const caching_actors = R"([
+  {"id": "router-0", "pool": "router",
+   "totals": {"prompt_tokens": 600, "reused_tokens": {"worker": 100, "peer": 0, "memory": 50, "disk": 25}}},
+  {"id": "router-1", "pool": "router",
+   "totals": {"prompt_tokens": 400, "reused_tokens": {"worker": 200, "peer": 10, "memory": 0, "disk": 0}}},
+  {"id": "router-2", "pool": "router", "totals": {"prompt_tokens": 0, "reused_tokens": null}},
+  {"id": "router-3", "pool": "router", "error": "killed"},
+  {"id": "decode-0", "pool": "decode", "block_bytes": 1024, "blocks": {"total": 8, "free": 5, "cached": 2, "pinned": 1},
+   "totals": {"lent_blocks": 4, "deposited_blocks": 5, "failed_pulls": 6}},
+  {"id": "decode-1", "pool": "decode", "error": "killed"},
+  {"id": "kv_store-0", "pool": "kv_store", "state": "ready",
+   "memory": {"budget_bytes": 4096, "used_bytes": 2048, "blocks": 2, "hit_blocks": 7, "evicted_blocks": 8},
+   "disk": {"budget_bytes": 8192, "used_bytes": 3072, "blocks": 3, "hit_blocks": 9, "evicted_blocks": 0},
+   "totals": {"missed_blocks": 1, "expired_blocks": 2, "failed_pulls": 3, "read_errors": 4, "write_errors": 5,
+              "damaged_records": 6}},
+  {"id": "kv_store-1", "pool": "kv_store", "state": "down", "error": "killed"}])";
+
+TEST(Views, CacheStatsSumTheRoutersAndListEachHolder) {
+  EXPECT_EQ(cache_view(admin::cache_stats(Json::parse(caching_actors))),
+            R"(hit rate 38.5%: 385 of 1000 prompt tokens were reused, not counting router-3
+
+TIER    REUSED TOKENS  HIT RATE
+worker  300            30.0%
+peer    10             1.0%
+memory  50             5.0%
+disk    25             2.5%
+
+WORKER    USE             BLOCKS  LENT BLOCKS  DEPOSITED BLOCKS  FAILED PULLS  ERROR
+decode-0  3 KiB of 8 KiB  3       4            5                 6             -
+decode-1  -               -       -            -                 -             killed
+
+STORE       TIER    USE             BLOCKS  HIT BLOCKS  EVICTED BLOCKS
+kv_store-0  memory  2 KiB of 4 KiB  2       7           8
+kv_store-0  disk    3 KiB of 8 KiB  3       9           0
+
+STORE       MISSED BLOCKS  EXPIRED BLOCKS  FAILED PULLS  READ ERRORS  WRITE ERRORS  DAMAGED RECORDS  ERROR
+kv_store-0  1              2               3             4            5             6                -
+kv_store-1  -              -               -             -            -             -                killed
+)");
+  EXPECT_THAT(cache_view(admin::cache_stats(Json::array())), HasSubstr("hit rate -: 0 of 0"));
+}
+
+TEST(Views, StatusAndTopShowEachStoresTiers) {
+  const Json status = {{"actors", Json::parse(caching_actors)}};
+  for (const std::string& view : {status_view(status), top_view(status, {}, {})}) {
+    EXPECT_THAT(view, HasSubstr(R"(
+STORE       STATE  MEMORY          DISK            MEMORY HITS  DISK HITS
+kv_store-0  ready  2 KiB of 4 KiB  3 KiB of 8 KiB  7            9
+kv_store-1  down   -               -               -            -
+)"));
+  }
+}
+
+TEST(Views, ATraceSaysWhereThePromptLeftItsConversation) {
+  Json trace = Json::parse(R"({"reused_tokens": {"worker": 64, "disk": 0},
+    "divergence": {"previous_request": "r1", "token": 70, "message": 2, "role": "user", "lost_tokens": 500}})");
+  EXPECT_EQ(trace_view(trace), R"(reused tokens  worker 64, disk 0
+divergence     at token 70, in messages[2] (user); 500 tokens of r1 could not be reused
+)");
+  trace["divergence"]["message"] = -1;
+  EXPECT_THAT(trace_view(trace), HasSubstr("at token 70; 500 tokens"));
+  trace["divergence"] = nullptr;
+  EXPECT_THAT(trace_view(trace), HasSubstr("divergence     -\n"));
+}
+
+TEST(Clearing, SumsTheBlocksAndNotesATenantThatTheFileLacks) {
+  const Json actors = Json::parse(R"([{"id": "decode-0", "blocks": 2}, {"id": "kv_store-0", "blocks": 3}])");
+  const auto outcome = [&](const std::optional<std::string>& tenant, const std::vector<ApiKey>& keys) {
+    return test::must(admin::clearing_outcome({tenant}, keys, actors));
+  };
+  EXPECT_EQ(outcome({}, {})["blocks"], 5);
+  EXPECT_EQ(outcome({}, {})["note"], nullptr);
+  EXPECT_EQ(outcome("default", {})["note"], nullptr);
+  EXPECT_EQ(outcome("acme", {{"acme", "key"}})["note"], nullptr);
+  EXPECT_EQ(outcome("default", {{"acme", "key"}})["note"], "the cluster's file has no tenant 'default'");
+  EXPECT_EQ(outcome("acme", {})["blocks"], 5);
+  EXPECT_NE(outcome("acme", {})["note"], nullptr);
+}
+
+TEST(Clearing, FailsNamingEachActorThatDidNotAnswer) {
+  const Json actors =
+      Json::parse(R"([{"id": "a", "error": "x"}, {"id": "b", "blocks": 3}, {"id": "c", "error": "y"}])");
+  EXPECT_THAT(admin::clearing_outcome({}, {}, actors),
+              test::FailsWith("not cleared: a (x), c (y); the others dropped 3 blocks"));
 }
 
 TEST(Views, ActorsAreOneALine) {

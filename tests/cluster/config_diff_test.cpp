@@ -30,6 +30,12 @@ TEST(ConfigDiff, EachChangedKeyIsALine) {
                           "routing.max_wait: (none) -> 0.25s", "routing.policy: cost -> round_robin"));
 }
 
+TEST(ConfigDiff, AStoresKeysAreLinesToo) {
+  EXPECT_THAT(changes("", "pools: {decode: {}, kv_store: {memory: 2g, disk: 20g, max_age: 1h}}"),
+              ElementsAre("pools.kv_store.disk: (none) -> 20 GiB", "pools.kv_store.max_age: (none) -> 3600s",
+                          "pools.kv_store.memory: 1 GiB -> 2 GiB", "pools.kv_store.replicas: 0 -> 1"));
+}
+
 TEST(ConfigDiff, ApiKeysAreCountedAndNotShown) {
   EXPECT_THAT(changes("api_keys: {a: [k1, k2], b: k3}", "api_keys: {a: [k4, k2, k5], b: k3}"),
               ElementsAre("api_keys.a: 1 key removed", "api_keys.a: 2 keys added"));

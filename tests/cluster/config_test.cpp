@@ -158,6 +158,7 @@ TEST_F(Config, TheShippedFileIsDisaggregated) {
   const ClusterConfig config = must(load_cluster_config(test::fixture("../cluster.yaml")));
   EXPECT_THAT(replicas(config), ElementsAre(1, 1, 1));
   EXPECT_EQ(config.routing.disaggregate, Disaggregate::always);
+  EXPECT_EQ(config.pools.at(Pool::kv_store).replicas, 1);
 }
 
 TEST_F(Config, FoldersStartFromTheFileOrFromHome) {
@@ -352,6 +353,24 @@ TEST_F(Config, KeysThatContradictEachOtherAreRefused) {
       {"pools: {decode: {replicas: 2, threads: 2, cpus: 0-2}}", "2: pools.decode.cpus: lists 3 of the 4 cores"},
       {"pools: {prefill: {cpus: 0-1}, decode: {cpus: 1-2}}", "2: pools.decode.cpus: core 1 is also in pools.prefill"},
   });
+}
+
+TEST_F(Config, AStoreHasMemoryAndMayHaveADisk) {
+  const auto store = [&](const std::string& keys) {
+    const PoolConfig pool = must(load_more("pools: {decode: {}, kv_store: {" + keys + "}}")).pools.at(Pool::kv_store);
+    return std::tuple(pool.replicas, pool.memory_bytes, pool.disk_bytes, pool.max_age);
+  };
+  EXPECT_EQ(must(load_more("")).pools.at(Pool::kv_store).replicas, 0);
+  EXPECT_EQ(store(""), std::tuple(1, 1ULL << 30, 0, std::nullopt));
+  EXPECT_EQ(store("disk: 0"), store(""));
+  EXPECT_EQ(store("replicas: 2, memory: 64MiB, disk: 20GiB, max_age: 2h"),
+            std::tuple(2, 64ULL << 20, 20ULL << 30, std::optional<Duration>(std::chrono::hours(2))));
+  expect_mistakes({{"pools: {kv_store: {memory: 0}}", "2: pools.kv_store.memory: cannot be zero"},
+                   {"pools: {kv_store: {disk: 20}}", "2: pools.kv_store.disk: 20 has no unit"},
+                   {"pools: {kv_store: {max_age: 0s}}", "2: pools.kv_store.max_age: cannot be zero"},
+                   {"pools: {kv_store: {threads: 2}}", "2: pools.kv_store.threads: a store runs no model"},
+                   {"pools: {kv_store: {nodes: [a]}}", "2: pools.kv_store.nodes: the file has no node"},
+                   {"pools: {kv_store: {}}", "2: pools: there is no decode worker"}});
 }
 
 TEST_F(Config, FeaturesThatDoNotExistAreRefusedByName) {

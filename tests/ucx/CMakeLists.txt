@@ -4,5 +4,7 @@ add_executable(ucx_peer peer/main.cpp)
 target_link_libraries(ucx_peer PRIVATE ucx_peer_protocol)
 
 troupe_tests(ucx ucx_peer_protocol PkgConfig::xxhash spdlog::spdlog)
+target_sources(ucx_tests PRIVATE ${PROJECT_SOURCE_DIR}/actors/probe/fabric_probe.cpp)
+target_link_libraries(ucx_tests PRIVATE troupe_kv)
 target_compile_definitions(ucx_tests PRIVATE TROUPE_UCX_PEER="$<TARGET_FILE:ucx_peer>")
 add_dependencies(ucx_tests ucx_peer)

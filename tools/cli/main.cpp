@@ -3,6 +3,7 @@
 #include <CLI/Formatter.hpp>
 #include <iostream>
 
+#include "actors/probe/probe_process.hpp"
 #include "actors/process/run_child.hpp"
 #include "cluster/spelling.hpp"
 #include "tools/cli/admin/commands.hpp"
@@ -22,6 +23,8 @@ struct Arguments {
   std::string request;
   std::optional<std::string> chat_template;
   RandomCheckpointArguments checkpoint;
+  ProbeOptions probe;
+  pid_t agent_pid = 0;
   bool from_up = false;
   bool json = false;
 };
@@ -62,6 +65,11 @@ void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
 
   // The id is there for `ps` to show.
   add_command(app, chosen, "", "actor", "Started by a node agent", run_child)->add_option("ID", given.name);
+  auto* probe = add_command(app, chosen, "", "probe", "Started by a node agent",
+                            [&] { return run_probe(given.probe, given.agent_pid); });
+  probe->add_option("HOST", given.probe.host);
+  probe->add_option("BLOCK_BYTES", given.probe.block_bytes);
+  probe->add_option("AGENT_PID", given.agent_pid);
 }
 
 void add_model_commands(CLI::App& app, Arguments& given, Action& chosen) {

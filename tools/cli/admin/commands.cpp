@@ -25,6 +25,7 @@ struct Arguments {
   std::string id;
   std::vector<std::string> ids;
   std::string pool;
+  std::optional<std::string> tenant;
   std::string count = concat(default_log_lines);
   std::string applied_file;
   std::string applied_text;
@@ -41,6 +42,8 @@ struct Group {
 };
 constexpr Group reports = {"Look at a running cluster", "5s"};
 constexpr Group changes = {"Change a running cluster", "10m"};
+// The time is for each pair of nodes.
+constexpr Group checks = {reports.title, "1m"};
 
 Result<Duration> parse_timeout(const std::string& text) {
   const bool bare = text.find_first_not_of("0123456789.") == std::string::npos;
@@ -73,9 +76,14 @@ Status run(const Operation& operation, Arguments arguments, const Group& group) 
 
 class Registrar {
  public:
-  Registrar(CLI::App& app, std::function<Status()>& action) : app_(app), action_(action) { add_file_option(app); }
+  Registrar(CLI::App& app, std::function<Status()>& action) : Registrar(app, action, std::make_shared<Arguments>()) {}
 
   Arguments& arguments() const { return *arguments_; }
+
+  // For the commands below `name`, as in `troupe cache stats`.
+  Registrar below(const Group& group, const char* name, const char* purpose) const {
+    return {*app_.add_subcommand(name, purpose)->group(group.title)->require_subcommand(1), action_, arguments_};
+  }
 
   CLI::App& add(const Group& group, const char* name, const char* purpose, const std::string& help,
                 const Operation& operation) const {
@@ -92,6 +100,11 @@ class Registrar {
   }
 
  private:
+  Registrar(CLI::App& app, std::function<Status()>& action, std::shared_ptr<Arguments> arguments)
+      : app_(app), action_(action), arguments_(std::move(arguments)) {
+    add_file_option(app);
+  }
+
   void add_file_option(CLI::App& command) const {
     command.add_option("-f,--file", arguments_->file, "The running cluster's file (default: ./cluster.yaml)")
         ->type_name("FILE");
@@ -99,7 +112,7 @@ class Registrar {
 
   CLI::App& app_;
   std::function<Status()>& action_;
-  std::shared_ptr<Arguments> arguments_ = std::make_shared<Arguments>();
+  std::shared_ptr<Arguments> arguments_;
 };
 
 void require(CLI::App& command, const char* name, std::string& value, const char* meaning) {
@@ -149,6 +162,28 @@ void add_reports(const Registrar& commands) {
   top.add_flag("--once", given.once, "Print one plain frame, as when the output is not a terminal");
 }
 
+void add_cache_commands(const Registrar& commands) {
+  const Registrar cache = commands.below(reports, "cache", "Show the KV cache's use and hits, or clear it");
+  cache.add(reports, "stats", "Show each worker's and store's use, and the hit rate by tier",
+            "Example:\n  troupe cache stats --json | jq .hit_rate",
+            [](const Invocation& call, const Arguments&) { return cli::show_cache(call); });
+  cache
+      .add(changes, "clear", "Drop cached blocks from every worker and store",
+           "Example:\n  troupe cache clear --tenant research",
+           [](const Invocation& call, const Arguments& with) { return cli::clear_cache(call, with.tenant); })
+      .add_option_function<std::string>(
+          "--tenant", [&given = commands.arguments()](const std::string& tenant) { given.tenant = tenant; },
+          "Only this tenant's blocks")
+      ->type_name("NAME");
+
+  commands
+      .add(checks, "doctor", "Move real blocks between every pair of nodes, and show transport and bandwidth",
+           "--timeout is for each pair.\n\nExample:\n  troupe doctor --fabric",
+           [](const Invocation& call, const Arguments&) { return cli::check_fabric(call); })
+      .add_flag("--fabric")
+      ->description("Check the fabric, which is the only check so far");
+}
+
 void add_changes(const Registrar& commands) {
   Arguments& given = commands.arguments();
   CLI::App& scale = commands.add(changes, "scale", "Resize a pool",
@@ -158,7 +193,7 @@ void add_changes(const Registrar& commands) {
                                    if (!replicas) return replicas.error().within("N");
                                    return cli::scale(call, with.pool, *replicas);
                                  });
-  require(scale, "POOL", given.pool, "router, prefill or decode");
+  require(scale, "POOL", given.pool, "router, prefill, decode or kv_store");
   require(scale, "N", given.count, "The number of replicas");
 
   CLI::App& drain =
@@ -197,6 +232,7 @@ void add_changes(const Registrar& commands) {
 void add_admin_commands(CLI::App& app, std::function<Status()>& action) {
   const Registrar commands(app, action);
   add_reports(commands);
+  add_cache_commands(commands);
   add_changes(commands);
 }
 

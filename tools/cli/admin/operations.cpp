@@ -87,7 +87,7 @@ Status show_actor(const Invocation& call, const std::string& actor) {
 }
 
 Status show_trace(const Invocation& call, const std::string& request) {
-  return print(call, fetch(call, "/v1/traces/" + url_part(request)), details_view);
+  return print(call, fetch(call, "/v1/traces/" + url_part(request)), trace_view);
 }
 
 Status show_top(const Invocation& call, bool live) {
@@ -103,6 +103,28 @@ Status show_top(const Invocation& call, bool live) {
   const Json status = TROUPE_TRY(fetch(call, "/v1/status"));
   call.out << top_view(status, earlier, Clock::now() - earlier_at) << std::flush;
   return {};
+}
+
+Status show_cache(const Invocation& call) {
+  return print(call, fetch(call, "/v1/cache"), cache_view);
+}
+
+Status check_fabric(const Invocation& call) {
+  const Json status = TROUPE_TRY(fetch(call, "/v1/status"));
+  Json pairs = Json::array();
+  std::string failed;
+  for (const Json& from : list_in(status, "nodes")) {
+    for (const Json& to : list_in(status, "nodes")) {
+      const Json nodes = {{"from", text_in(from, "name")}, {"to", text_in(to, "name")}};
+      const Json pair = TROUPE_TRY(submit(call, "/v1/fabric/probe", nodes));
+      if (!call.json) TROUPE_TRY(print(call, pair, fabric_pair_view));
+      if (!text_in(pair, "error").empty()) failed += (failed.empty() ? "" : ", ") + pair_name(pair);
+      pairs.push_back(pair);
+    }
+  }
+  if (call.json) TROUPE_TRY(print(call, Json{{"fabric", pairs}}, nullptr));
+  if (failed.empty()) return {};
+  return unavailable("blocks could not be moved: ", failed);
 }
 
 Status scale(const Invocation& call, const std::string& pool, int32_t replicas) {
@@ -129,6 +151,11 @@ Status apply_file(const Invocation& call, const fs::path& file, const std::strin
   if (dry_run) return {};
   body["dry_run"] = false;
   return print(call, submit(call, "/v1/apply", body), [](const Json&) { return std::string("applied\n"); });
+}
+
+Status clear_cache(const Invocation& call, const std::optional<std::string>& tenant) {
+  return print(call, submit(call, "/v1/cache/clear", tenant ? Json{{"tenant", *tenant}} : Json::object()),
+               cleared_view);
 }
 
 Status shut_down(const Invocation& call) {

@@ -1,10 +1,11 @@
 #pragma once
 
 // What each admin command does once its arguments are parsed. With `json`, `out` gets one JSON value or, after a
-// failure, nothing.
+// failure, nothing; but check_fabric lists the pairs that failed too.
 
 #include <filesystem>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,12 +29,15 @@ Status show_trace(const Invocation& call, const std::string& request);
 Status show_logs(const Invocation& call, const std::vector<std::string>& actors, uint32_t lines, bool follow);
 // A live one takes over the terminal on standard output.
 Status show_top(const Invocation& call, bool live);
+Status show_cache(const Invocation& call);
+Status check_fabric(const Invocation& call);
 
 Status scale(const Invocation& call, const std::string& pool, int32_t replicas);
 Status drain(const Invocation& call, const std::string& actor);
 Status resume(const Invocation& call, const std::string& actor);
 Status move_to_pool(const Invocation& call, const std::string& actor, const std::string& pool);
 Status apply_file(const Invocation& call, const std::filesystem::path& file, const std::string& text, bool dry_run);
+Status clear_cache(const Invocation& call, const std::optional<std::string>& tenant);
 Status shut_down(const Invocation& call);
 
 }  // namespace troupe::cli

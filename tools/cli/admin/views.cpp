@@ -81,6 +81,63 @@ TokenRates token_rates(const Json& worker, const Json* before, Duration elapsed)
   return {decimal(std::max(0.0, computed - generated), 0), decimal(generated, 0)};
 }
 
+// "1 MiB of 1 GiB"
+std::string use_of(const Json& tier) {
+  if (number_in(tier, "budget_bytes") == 0) return "-";
+  return concat(shown(tier, "used_bytes"), " of ", shown(tier, "budget_bytes"));
+}
+
+std::string stores(const Json& status) {
+  std::vector<Row> rows;
+  for (const Json& actor : list_in(status, "actors")) {
+    if (text_in(actor, "pool") != "kv_store") continue;
+    const Json &memory = member(actor, "memory"), &disk = member(actor, "disk");
+    rows.push_back({shown(actor, "id"), shown(actor, "state"), use_of(memory), use_of(disk),
+                    shown(memory, "hit_blocks"), shown(disk, "hit_blocks")});
+  }
+  return section({"STORE", "STATE", "MEMORY", "DISK", "MEMORY HITS", "DISK HITS"}, rows);
+}
+
+std::string hit_rate(const Json& reuse) {
+  return member(reuse, "hit_rate").is_number() ? decimal(100 * number_in(reuse, "hit_rate"), 1) + '%' : "-";
+}
+
+std::string cache_of_workers(const Json& stats) {
+  std::vector<Json> rows;
+  for (const Json& worker : list_in(stats, "workers")) {
+    if (worker.is_object()) rows.emplace_back(worker)["use"] = use_of(worker);
+  }
+  return table_of(rows, {"id", "use", "blocks", "lent_blocks", "deposited_blocks", "failed_pulls", "error"}, "WORKER");
+}
+
+std::string cache_of_stores(const Json& stats) {
+  std::vector<Json> tiers, totals;
+  for (const Json& store : list_in(stats, "stores")) {
+    for (const char* key : {"memory", "disk"}) {
+      const Json& tier = member(store, key);
+      if (number_in(tier, "budget_bytes") == 0) continue;
+      Json& row = tiers.emplace_back(tier);
+      row.update({{"id", member(store, "id")}, {"tier", key}, {"use", use_of(tier)}});
+    }
+    Json& row = totals.emplace_back(member(store, "totals").is_object() ? member(store, "totals") : Json::object());
+    row.update({{"id", member(store, "id")}, {"error", member(store, "error")}});
+  }
+  return table_of(tiers, {"id", "tier", "use", "blocks", "hit_blocks", "evicted_blocks"}, "STORE") +
+         table_of(totals,
+                  {"id", "missed_blocks", "expired_blocks", "failed_pulls", "read_errors", "write_errors",
+                   "damaged_records", "error"},
+                  "STORE");
+}
+
+std::string divergence_of(const Json& divergence) {
+  const std::string message =
+      number_in(divergence, "message") < 0
+          ? ""
+          : concat(", in messages[", shown(divergence, "message"), "] (", shown(divergence, "role"), ')');
+  return concat("at token ", shown(divergence, "token"), message, "; ", shown(divergence, "lost_tokens"), " tokens of ",
+                shown(divergence, "previous_request"), " could not be reused");
+}
+
 std::string indented_lines(const std::string& text) {
   std::istringstream lines(text);
   std::string indented;
@@ -102,7 +159,7 @@ std::string status_view(const Json& status) {
          pools(status) +
          table_of(actors, {"id", "pool", "node", "state", "requests", "queued", "kv_in_use", "kv_cached", "error"},
                   "ACTOR") +
-         tenants(status);
+         stores(status) + tenants(status);
 }
 
 std::string actors_view(const Json& actors) {
@@ -135,6 +192,46 @@ std::string details_view(const Json& object) {
   return aligned(fields) + sections;
 }
 
+std::string trace_view(const Json& trace) {
+  Json worded = trace;
+  if (const Json& divergence = member(trace, "divergence"); divergence.is_object()) {
+    worded["divergence"] = divergence_of(divergence);
+  }
+  return details_view(worded);
+}
+
+std::string cache_view(const Json& stats) {
+  std::string text = concat("hit rate ", hit_rate(stats), ": ", shown(stats, "reused_tokens"), " of ",
+                            shown(stats, "prompt_tokens"), " prompt tokens were reused");
+  if (!list_in(stats, "silent_routers").empty()) text += ", not counting " + shown(stats, "silent_routers");
+  std::vector<Row> tiers;
+  for (const Json& tier : list_in(stats, "tiers")) {
+    tiers.push_back({shown(tier, "name"), shown(tier, "reused_tokens"), hit_rate(tier)});
+  }
+  return for_terminal(text) + '\n' + section({"TIER", "REUSED TOKENS", "HIT RATE"}, tiers) + cache_of_workers(stats) +
+         cache_of_stores(stats);
+}
+
+std::string cleared_view(const Json& answer) {
+  const std::string tenant = text_in(answer, "tenant"), note = text_in(answer, "note");
+  const std::string text =
+      concat("cleared ", shown(answer, "blocks"), number_in(answer, "blocks") == 1 ? " block" : " blocks",
+             tenant.empty() ? "" : " of tenant " + tenant);
+  return for_terminal(text) + '\n' + (note.empty() ? "" : "note: " + for_terminal(note) + '\n');
+}
+
+std::string pair_name(const Json& pair) {
+  return for_terminal(concat(shown(pair, "from"), " -> ", shown(pair, "to")));
+}
+
+std::string fabric_pair_view(const Json& pair) {
+  const std::string error = text_in(pair, "error");
+  const std::string outcome = error.empty() ? concat(shown(pair, "transport"), ", ", shown(pair, "bytes_per_second"),
+                                                     ", ", shown(pair, "bytes"), " verified")
+                                            : "FAILED: " + error;
+  return concat(pair_name(pair), ": ", for_terminal(outcome), '\n');
+}
+
 std::string changes_view(const Json& answer) {
   std::string text;
   for (const Json& line : list_in(answer, "changes")) {
@@ -163,7 +260,8 @@ std::string top_view(const Json& status, const Json& earlier, Duration elapsed) 
   }
   return summary(status) + pools(status) +
          section({"WORKER", "POOL", "STATE", "REQS", "TOKENS", "KV USED", "CACHED", "PREFILL/S", "OUTPUT/S"}, workers) +
-         section({"ROUTER", "STATE", "REQS", "QUEUED", "COMPLETED", "FAILED", "FAILOVERS"}, routers) + tenants(status);
+         section({"ROUTER", "STATE", "REQS", "QUEUED", "COMPLETED", "FAILED", "FAILOVERS"}, routers) + stores(status) +
+         tenants(status);
 }
 
 }  // namespace troupe::cli
