@@ -92,8 +92,12 @@ struct Bench {
     for (int32_t position = 0; position < tokens; position += chunk_tokens) {
       seconds += step_seconds(1, position, std::min(chunk_tokens, tokens - position));
     }
-    const double attention = 1.0 * config.layers() * config.heads * config.head_dim * tokens * (tokens + 1);
-    const double flops = 2 * (layer_weights() * tokens + attention + head_weights());
+    const double attention = 1.0 * config.heads * config.head_dim * tokens * (tokens + 1);
+    const double whole_layer = layer_weights() / config.layers() * tokens + attention;
+    // Past the last layer's keys and values, only the sampled row is computed.
+    const double last_layer =
+        1.0 * config.hidden_size * (config.heads + 2 * config.kv_heads) * config.head_dim * tokens;
+    const double flops = 2 * ((config.layers() - 1) * whole_layer + last_layer + head_weights());
     std::printf("prefill, %4d tokens          %7.0f tokens/s  %3.0f%% of arithmetic\n", tokens, tokens / seconds,
                 100 * flops / seconds / ceilings.bf16_flops_per_second);
   }

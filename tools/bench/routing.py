@@ -18,28 +18,34 @@ from bench.table import Table
 
 POLICIES = ("cost", "least_requests", "round_robin")
 SHORT_PROMPT, LONG_PROMPT = 40, 1200
-LONG_SHARE = 0.2
 REPLY_TOKENS = 8
-CALIBRATION_REQUESTS = 10
+CALIBRATION_ROUNDS = 7
 
 
-def arrivals(seed: int, requests: int, rate: float) -> list[load.Call]:
+def arrivals(seed: int, requests: int, long_share: float, rate: float) -> list[load.Call]:
     """A Poisson process, given its count: every seed offers the same work in the same time."""
     generator = random.Random(seed)
-    sizes = [LONG_PROMPT if index < LONG_SHARE * requests else SHORT_PROMPT for index in range(requests)]
+    sizes = [LONG_PROMPT if index < round(long_share * requests) else SHORT_PROMPT for index in range(requests)]
     return [
         load.Call(random_prompt(size, generator.getrandbits(32)), REPLY_TOKENS, generator.uniform(0, requests / rate))
         for size in sizes
     ]
 
 
-def service_seconds(cluster: Cluster) -> float:
-    """The mean time of a request that has a worker to itself."""
-    calls = arrivals(-1, CALIBRATION_REQUESTS, math.inf)
-    salt = uuid.uuid4().hex
+def service_seconds(cluster: Cluster, size: int) -> float:
+    """The time of a request that has a worker to itself."""
+    calls = [load.Call(random_prompt(size, 0), REPLY_TOKENS) for _ in range(CALIBRATION_ROUNDS)]
     for call in calls:
-        load.run(cluster, [call], cache_salt=salt)
-    return statistics.mean(call.end for call in calls)
+        load.run(cluster, [call], cache_salt=uuid.uuid4().hex)
+    return statistics.median(call.end for call in calls)
+
+
+def calibrate(cluster: Cluster, workers: int, long_share: float) -> float:
+    """The requests a second that the workers can serve one at a time."""
+    # Workers measure their own rates on this.
+    load.run(cluster, arrivals(-1, 10 * workers, 0.5, math.inf))
+    long, short = service_seconds(cluster, LONG_PROMPT), service_seconds(cluster, SHORT_PROMPT)
+    return workers / (long_share * long + (1 - long_share) * short)
 
 
 def first_token_seconds(cluster: Cluster, policy: str, calls: list[load.Call]) -> list[float]:
@@ -54,7 +60,7 @@ def percentile(values: list[float], percent: int) -> float:
 
 
 def report(times: dict[str, list[list[float]]]) -> int:
-    """`times` has a list for each policy and seed. Seeds are compared in pairs, since they differ more than policies."""
+    """`times` has a list for each policy and seed. Policies are compared seed by seed, since seeds differ a lot."""
     table = Table("policy", "p50 ms", "p90 ms", "p90 ms by seed", "p90 over cost's (2 standard errors)")
     for policy, seeds in times.items():
         pooled = [seconds for seed in seeds for seconds in seed]
@@ -75,27 +81,27 @@ def main() -> int:
     parser = parser_for("routing", __doc__)
     parser.add_argument("--workers", type=count, default=2, help="decode workers of one thread")
     parser.add_argument("--seeds", type=count, default=8, help="sets of arrivals, each run under every policy")
-    parser.add_argument("--requests", type=count, default=100, help="for each seed")
+    parser.add_argument("--requests", type=count, default=200, help="for each seed")
+    parser.add_argument("--long-share", type=float, default=0.05, help="of the prompts")
     parser.add_argument("--load", type=float, default=0.7, help="the rate, as a share of the workers' unbatched rate")
     parser.add_argument("--model", help="instead of a small random one")
     options = parser.parse_args()
-    if options.seeds < 2 or options.requests < 10 or options.load <= 0:
-        parser.error("a comparison needs 2 seeds, 10 requests and a load above 0")
+    if options.seeds < 2 or options.requests < 10 or options.load <= 0 or not 0 < options.long_share < 1:
+        parser.error("a comparison needs 2 seeds, 10 requests, a load above 0 and a share between 0 and 1")
 
     pools = {"decode": {"replicas": options.workers, "threads": 1, "kv_cache": "256MiB"}}
     times: dict[str, list[list[float]]] = {policy: [] for policy in POLICIES}
     with tempfile.TemporaryDirectory() as folder:
         model = options.model or models.random_model(Path(folder, "model"), models.SMALL)
         with Cluster(Path(folder), model, **merged({"pools": pools}, options.settings)) as cluster:
-            # Workers measure their own rates on this.
-            load.run(cluster, arrivals(-2, 10 * options.workers, math.inf))
-            rate = options.load * options.workers / statistics.median(service_seconds(cluster) for _ in range(3))
-            print(f"{options.seeds} seeds of {options.requests} requests, at {rate:.1f} a second", flush=True)
+            rate = options.load * calibrate(cluster, options.workers, options.long_share)
+            print(f"{options.requests} requests a seed, {options.long_share:.0%} long, {rate:.1f} a second", flush=True)
             for seed in range(options.seeds):
                 # The order turns, so that a drift in the machine's speed favours no policy.
                 turn = seed % len(POLICIES)
                 for policy in POLICIES[turn:] + POLICIES[:turn]:
-                    times[policy].append(first_token_seconds(cluster, policy, arrivals(seed, options.requests, rate)))
+                    calls = arrivals(seed, options.requests, options.long_share, rate)
+                    times[policy].append(first_token_seconds(cluster, policy, calls))
     return report(times)
 
 

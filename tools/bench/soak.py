@@ -28,7 +28,7 @@ CASES = 150
 SHARED_PREFIXES = 6
 REQUESTS_PER_SALT = 100
 REQUESTS_BETWEEN_FAULTS = 20
-# Over the second half of the run. Allocators settle by about this much.
+# Over the second half of the run. Allocators settle, and a router's 4,096 traces are still filling.
 FLAT_MIB, FLAT_FILES = 3, 16
 
 
