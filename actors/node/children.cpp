@@ -120,13 +120,17 @@ Status Children::reap(const std::string& id, Child& child, Time now) {
 Result<uint64_t> Children::promise_memory(Child& child) {
   const auto spec = *child.spec;
   TROUPE_TRY(check_device(static_cast<DeviceKind>(spec.getDevice())));
-  TROUPE_TRY(check_cpus(wire::to_vector<int32_t>(spec.getCpus()), node_.machine.cores));
+  const Status has_cpus = check_cpus(wire::to_vector<int32_t>(spec.getCpus()), node_.machine.cores);
+  if (!has_cpus) return has_cpus.error().within("cpus");
   const auto to_start = std::ranges::count_if(
       children_, [](const auto& entry) { return entry.second.is_worker() && entry.second.promised_bytes == 0; });
   const StepLimits limits{spec.getMaxBatch() + spec.getChunkTokens(), spec.getMaxBatch()};
   const MemoryDemand demand{model_memory_bytes(node_.model, limits), spec.getKvCacheBytes()};
-  const uint64_t kv_bytes =
+  const uint64_t fits_machine =
       TROUPE_TRY(grant_kv_bytes(demand, node_.machine.memory_bytes - promised_bytes(), static_cast<int32_t>(to_start)));
+  const Result<uint64_t> fits_process = grant_kv_bytes(demand, TROUPE_TRY(spare_address_space()), 1);
+  if (!fits_process) return fits_process.error().within("under `ulimit -v`");
+  const uint64_t kv_bytes = std::min(fits_machine, *fits_process);
   child.promised_bytes = demand.model_bytes + kv_bytes;
   return kv_bytes;
 }

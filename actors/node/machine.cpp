@@ -1,6 +1,7 @@
 #include "actors/node/machine.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -48,6 +49,16 @@ Machine Machine::probe() {
     if (CPU_ISSET(core, &allowed)) machine.cores.push_back(core);
   }
   return machine;
+}
+
+Result<uint64_t> spare_address_space() {
+  constexpr uint64_t libraries_and_stacks = 512 * MiB;
+  rlimit limit{};
+  getrlimit(RLIMIT_AS, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+  if (limit.rlim_cur >= libraries_and_stacks) return limit.rlim_cur - libraries_and_stacks;
+  return unavailable("not enough memory: `ulimit -v` allows a process ", format_size(limit.rlim_cur),
+                     ", and each needs ", format_size(libraries_and_stacks), " beside the model and its KV");
 }
 
 }  // namespace troupe

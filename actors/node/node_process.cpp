@@ -116,6 +116,7 @@ Status run_node(const NodeCommand& command) {
   node = TROUPE_TRY(identify(command));
   parts->owns_cluster = !command.name;
   TROUPE_TRY(check_model_folder(command.config_text, command.config_file));
+  TROUPE_TRY(spare_address_space());
 
   // The ports are tried before a long download, but not held through it: clients would hang.
   TROUPE_TRY(bind_ports(*parts));

@@ -10,8 +10,9 @@ namespace troupe {
 Result<OpenFile> StateFolder::lock(const std::string& node) const {
   // Children inherit the mask, so it covers the token, the logs and the saved state.
   umask(S_IRWXG | S_IRWXO);
-  OpenFile file = TROUPE_TRY(OpenFile::for_writing(path_ / (node.empty() ? "lock" : "lock." + node)));
-  if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0) {
+  Result<OpenFile> file = OpenFile::for_writing(path_ / (node.empty() ? "lock" : "lock." + node));
+  if (!file) return file.error().within("state_dir");
+  if (flock(file->descriptor(), LOCK_EX | LOCK_NB) != 0) {
     return unavailable("state_dir ", path_.string(), " is in use by a running ", node.empty() ? "cluster" : "agent",
                        "; stop that with `troupe down`, or give this one a state_dir of its own");
   }

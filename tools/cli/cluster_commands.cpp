@@ -10,6 +10,8 @@
 #include "model/files/checkpoint.hpp"
 #include "model/files/config_reader.hpp"
 #include "model/files/file_io.hpp"
+#include "text/chat_template.hpp"
+#include "text/tokenizer.hpp"
 #include "tools/cli/local_commands.hpp"
 #include "transport/certificates.hpp"
 
@@ -23,6 +25,17 @@ Result<NodeCommand> read_command(const fs::path& file) {
   std::string text = TROUPE_TRY(read_config_text(file));
   TROUPE_TRY(check_model_folder(text, file));
   return NodeCommand{fs::absolute(file), std::move(text)};
+}
+
+// All that start-up reads, short of hashing the weights.
+Status check_model_files(const fs::path& folder) {
+  const ModelConfig model = TROUPE_TRY(read_model_config(folder));
+  const Checkpoint checkpoint = TROUPE_TRY(Checkpoint::open(folder));
+  TROUPE_TRY(checkpoint.check(model));
+  TROUPE_TRY(Tokenizer::load(folder / "tokenizer.json"));
+  const auto chat_template = ChatTemplate::load(folder);
+  if (!chat_template && chat_template.error().kind != ErrorKind::not_found) return chat_template.error();
+  return {};
 }
 
 }  // namespace
@@ -51,11 +64,7 @@ Status run_serve(const std::string& model, const std::string& listen, const std:
 Status check_file(const fs::path& file, bool as_json) {
   const NodeCommand command = TROUPE_TRY(read_command(file));
   const ClusterConfig config = TROUPE_TRY(parse_cluster_config(command.config_text, file));
-  if (is_folder(config.model_location)) {
-    const ModelConfig model = TROUPE_TRY(read_model_config(config.model_location));
-    const Checkpoint checkpoint = TROUPE_TRY(Checkpoint::open(config.model_location));
-    TROUPE_TRY(checkpoint.check(model));
-  }
+  if (is_folder(config.model_location)) TROUPE_TRY(check_model_files(config.model_location));
   Json pools = Json::object();
   std::string summary;
   for (const auto& [pool, settings] : config.pools) {

@@ -1,3 +1,6 @@
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -111,7 +114,14 @@ int exit_code(ErrorKind kind) {
   return 1;
 }
 
+// Each of malloc's arenas, one a thread, reserves 64 MiB. They would use up a `ulimit -v` and leave nothing for stacks.
+void share_one_arena_if_limited() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
+}
+
 Status run(int argc, char** argv) {
+  share_one_arena_if_limited();
   CLI::App app("Troupe serves open language models to agents from a cluster of actors.", "troupe");
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
   app.require_subcommand(1);
