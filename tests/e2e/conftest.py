@@ -1,11 +1,15 @@
 import contextlib
 import itertools
+import os
+import subprocess
 import uuid
 
 import pytest
 from harness import models
-from harness.cluster import Cluster
+from harness.cluster import BINARY, Cluster
 from harness.completions import complete
+
+WORKER = {"threads": 1, "kv_cache": "64MiB"}
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +20,15 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
     return models.random_model(tmp_path_factory.mktemp("models") / "small", models.SMALL)
+
+
+@pytest.fixture(scope="session")
+def sharded_model(tmp_path_factory, tiny_model):
+    """The tiny model's weights, in several files."""
+    folder = tmp_path_factory.mktemp("models") / "sharded"
+    options = ["--shard-size", "100KB", "--tokenizer", tiny_model]
+    subprocess.run([BINARY, "random-checkpoint", tiny_model / "config.json", folder, *options], check=True)
+    return folder
 
 
 @pytest.fixture
@@ -45,3 +58,31 @@ def reference(tmp_path_factory):
             return complete(clusters[model], prompt, max_tokens, cache_salt=uuid.uuid4().hex, **fields)
 
         yield reply
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory, tiny_model):
+    """A prefill and a decode worker, shared by the tests that leave them running."""
+    settings = {"pools": {"prefill": WORKER, "decode": WORKER}, "routing": {"disaggregate": "always"}}
+    with Cluster(tmp_path_factory.mktemp("pair"), tiny_model, **settings) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def launch():
+    """launch(cluster) runs `up`, or another command, in a session of its own, and does not wait for it."""
+    with contextlib.ExitStack() as stack:
+
+        def launch_cluster(cluster, *arguments, prefix=(), **variables):
+            command = [*prefix, BINARY, *(arguments or ("up", cluster.file))]
+            environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+            environment |= {"HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1", **variables}
+            with cluster.log_file.open("wb") as log:
+                cluster.process = subprocess.Popen(
+                    command, stdout=log, stderr=log, env=environment, start_new_session=True
+                )
+            stack.callback(lambda: print(cluster.log_file.read_text()[-8000:]))
+            stack.push(cluster)
+            return cluster
+
+        yield launch_cluster

@@ -69,10 +69,12 @@ INSTANTIATE_TEST_SUITE_P(, Family,
 
 TEST(RealModel, TopLogprobsMatchTransformersOver4000Tokens) {
   const Json expected = Json::parse(read_file(fixture("fixtures/smollm2_logprobs.json")));
-  HubSettings settings = hub_settings_from_environment();
-  settings.offline = true;
+  const HubSettings settings = hub_settings_from_environment();
   const Result<fs::path> folder = resolve_model(expected.at("model"), Fetch::everything, {}, settings);
-  if (!folder) GTEST_SKIP() << folder.error().message;
+  if (!folder && (settings.offline || folder.error().kind == ErrorKind::unavailable)) {
+    GTEST_SKIP() << folder.error().message;
+  }
+  ASSERT_TRUE(folder) << folder.error().message;
 
   const std::vector<TokenId> tokens = expected.at("tokens");
   const std::vector<float> logprobs = expected.at("top_logprob");
