@@ -4,7 +4,8 @@
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 build=$root/build
-venv=$root/.venv
+# Resolved, since `python3 -m venv --clear` empties the target of a link and then refuses to fill it.
+venv=$(realpath -m "$root/.venv")
 
 build_packages=(
   ca-certificates ccache cmake g++ mold ninja-build pkg-config
