@@ -2,8 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/field.hpp"
-
 namespace troupe {
 namespace {
 
@@ -90,7 +88,18 @@ class MessageReader {
   size_t values_left_ = max_json_values;
 };
 
-Result<Json> read_messages(const Field& messages) {
+}  // namespace
+
+Result<PromptText> render_chat_request(std::string_view request_json, const ChatTemplate& chat_template) {
+  const Json request = TROUPE_TRY(parse_json(request_json));
+  const Field body = TROUPE_TRY(Field::root(request));
+  const Json messages = TROUPE_TRY(read_chat_messages(body));
+  return render_chat_prompt(body, messages, chat_template);
+}
+
+Result<Json> read_chat_messages(const Field& body) {
+  if (const Field field = body["continue_final_message"]; field.is_other_than({"false"})) return field.not_supported();
+  const Field messages = body["messages"];
   const size_t count = TROUPE_TRY(messages.size());
   if (count == 0) return messages.invalid("must be a list of at least one message");
   MessageReader reader;
@@ -99,17 +108,7 @@ Result<Json> read_messages(const Field& messages) {
   return result;
 }
 
-}  // namespace
-
-Result<PromptText> render_chat_request(std::string_view request_json, const ChatTemplate& chat_template) {
-  const Json request = TROUPE_TRY(parse_json(request_json));
-  return render_chat_prompt(request, chat_template);
-}
-
-Result<PromptText> render_chat_prompt(const Json& request, const ChatTemplate& chat_template) {
-  const Field body = TROUPE_TRY(Field::root(request));
-  if (const Field field = body["continue_final_message"]; field.is_other_than({"false"})) return field.not_supported();
-  const Json messages = TROUPE_TRY(read_messages(body["messages"]));
+Result<PromptText> render_chat_prompt(const Field& body, const Json& messages, const ChatTemplate& chat_template) {
   const Field variables = body["chat_template_kwargs"];
   TROUPE_TRY(variables.members(max_keys));
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <string_view>
 
+#include "api/field.hpp"
 #include "base/error.hpp"
 #include "text/chat_template.hpp"
 #include "text/prompt_text.hpp"
@@ -13,7 +13,8 @@ namespace troupe {
 
 Result<PromptText> render_chat_request(std::string_view request_json, const ChatTemplate& chat_template);
 
-// For a request that is parsed already.
-Result<PromptText> render_chat_prompt(const nlohmann::ordered_json& request, const ChatTemplate& chat_template);
+// Its two steps, for a request that is parsed already. The first gives the messages as templates expect them.
+Result<Json> read_chat_messages(const Field& body);
+Result<PromptText> render_chat_prompt(const Field& body, const Json& messages, const ChatTemplate& chat_template);
 
 }  // namespace troupe

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "api/chat_outline.hpp"
 #include "base/error.hpp"
 #include "base/ids.hpp"
 #include "device/sampling.hpp"
@@ -27,6 +28,7 @@ struct GenerationRequest {
   std::string tenant;
   std::string cache_salt;
   std::string affinity_key;  // empty when the client named no session
+  ChatOutline chat;          // of the first prompt; it has no messages unless that is a chat
 
   int32_t choices() const { return static_cast<int32_t>(prompts.size()) * choices_per_prompt; }
 };

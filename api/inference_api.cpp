@@ -198,8 +198,8 @@ Status InferenceApi::tokenize(Call& call) {
   }
   const bool add_special_tokens = TROUPE_TRY(body["add_special_tokens"].boolean(true));
   const auto tokens =
-      TROUPE_TRY(body["messages"] ? tokenize_chat(body, *model_, max_converted_tokens)
-                                  : tokenize_text(body["prompt"], *model_, {add_special_tokens, max_converted_tokens}));
+      body["messages"] ? TROUPE_TRY(tokenize_chat(body, *model_, max_converted_tokens)).tokens
+                       : TROUPE_TRY(tokenize_text(body["prompt"], *model_, {add_special_tokens, max_converted_tokens}));
   return call.reply({{"count", tokens.size()}, {"max_model_len", generator_.context_tokens()}, {"tokens", tokens}});
 }
 

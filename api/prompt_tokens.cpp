@@ -1,5 +1,7 @@
 #include "api/prompt_tokens.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "api/chat_prompt.hpp"
 
 namespace troupe {
@@ -24,11 +26,15 @@ Result<std::vector<TokenId>> checked(Result<std::vector<TokenId>> tokens, const 
 
 }  // namespace
 
-Result<std::vector<TokenId>> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens) {
+Result<ChatTokens> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens) {
   const Field messages = body["messages"];
   if (!model.chat_template) return messages.not_supported(model.chat_template.error().message);
-  const PromptText prompt = TROUPE_TRY(render_chat_prompt(*body.json(), *model.chat_template));
-  return checked(model.tokenizer->encode(prompt, {.max_tokens = max_tokens}), messages, model.vocab_size, max_tokens);
+  const Json conversation = TROUPE_TRY(read_chat_messages(body));
+  const PromptText prompt = TROUPE_TRY(render_chat_prompt(body, conversation, *model.chat_template));
+  auto tokens = TROUPE_TRY(
+      checked(model.tokenizer->encode(prompt, {.max_tokens = max_tokens}), messages, model.vocab_size, max_tokens));
+  ChatOutline outline = outline_chat(conversation, prompt, tokens, *model.tokenizer);
+  return ChatTokens{std::move(tokens), std::move(outline)};
 }
 
 Result<std::vector<TokenId>> tokenize_text(const Field& text, const ServedModel& model, EncodeOptions options) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "api/chat_outline.hpp"
 #include "api/field.hpp"
 #include "api/served_model.hpp"
 
@@ -10,7 +11,12 @@
 // coded "context_length_exceeded".
 namespace troupe {
 
-Result<std::vector<TokenId>> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens);
+struct ChatTokens {
+  std::vector<TokenId> tokens;
+  ChatOutline outline;
+};
+
+Result<ChatTokens> tokenize_chat(const Field& body, const ServedModel& model, size_t max_tokens);
 // Control tokens count wherever the text spells them: it is the whole prompt, and the client's to write.
 Result<std::vector<TokenId>> tokenize_text(const Field& text, const ServedModel& model, EncodeOptions options);
 Result<std::vector<TokenId>> read_token_ids(const Field& list, const ServedModel& model, size_t max_tokens);

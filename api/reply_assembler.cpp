@@ -24,6 +24,7 @@ void ReplyAssembler::add_token(int32_t choice, const SampledToken& token, TokenE
   }
   if (end != TokenEnd::none) text += state.characters.finish();
   state.decoded_bytes += text.size();
+  if (end != TokenEnd::end_token) state.unshown_token_ends.push_back(state.decoded_bytes);
 
   StopStrings::Output output = state.stops.push(text);
   const bool ran_out = end != TokenEnd::none && !output.stopped;
@@ -58,6 +59,10 @@ std::string ReplyAssembler::decode(Choice& choice, TokenId token) const {
 void ReplyAssembler::release(int32_t index, std::string text, bool with_every_token) {
   Choice& choice = choices_[index];
   choice.released_bytes += text.size();
+  for (auto& ends = choice.unshown_token_ends; !ends.empty() && ends.front() <= choice.released_bytes;
+       ends.pop_front()) {
+    ++choice.shown_tokens;
+  }
   event::Text released{index, std::move(text)};
   auto& held = choice.held_tokens;
   for (; !held.empty() && (with_every_token || held.front().text_offset < choice.released_bytes); held.pop_front()) {

@@ -31,6 +31,8 @@ class ReplyAssembler {
   bool finished(int32_t choice) const;
   bool all_finished() const;
   int64_t completion_tokens() const { return completion_tokens_; }
+  // How many of the choice's first tokens have had all their text released: not an end token, nor a stop string's.
+  size_t shown_tokens(int32_t choice) const { return choices_[choice].shown_tokens; }
 
   // The Text and ChoiceFinished events since the last call.
   std::vector<Event> take_events();
@@ -48,6 +50,8 @@ class ReplyAssembler {
     size_t decoded_bytes = 0;
     size_t released_bytes = 0;
     std::deque<HeldToken> held_tokens;
+    std::deque<size_t> unshown_token_ends;  // in the text
+    size_t shown_tokens = 0;
     bool finished = false;
   };
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "api/conversation_memory.hpp"
 #include "api/generation.hpp"
 #include "schema/control.capnp.h"
 #include "text/tokenizer.hpp"
@@ -36,6 +37,7 @@ class FrontDesk : public Generator {
   std::string router_id_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   Digest model_key_;
+  std::shared_ptr<ConversationMemory> conversations_ = std::make_shared<ConversationMemory>();
   caf::actor_addr router_;  // weak, since the router holds this object
   std::atomic<bool> healthy_ = false;
   std::atomic<int32_t> context_tokens_;

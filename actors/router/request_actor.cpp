@@ -33,6 +33,7 @@ caf::message_handler RequestActor::start() {
     trace_.usage.prompt_tokens += std::ssize(prompt_of(choice));
     if (index == 0) place(choice, msg::Place::Urgency::FRESH);
   }
+  trace_.divergence = parts_.conversations->divergence_of(parts_.request);
   return {on<msg::ToRequest>([this](const auto& packet) { receive(packet); }),
           [this](const Packet<msg::Placed>& packet, const std::vector<caf::actor>& handles) {
             guarded([&] { placed(*packet, handles); });
@@ -88,6 +89,9 @@ void RequestActor::end(msg::Trace::State state, std::optional<Event> last_event)
   for (Choice& choice : choices_) {
     if (choice.stage != Stage::unstarted && choice.stage != Stage::done) end_attempt(choice);
     choice.stage = Stage::done;
+  }
+  if (const std::span reply(choices_.front().generated); !reply.empty()) {
+    parts_.conversations->remember(parts_.request, reply.first(assembler_.shown_tokens(0)));
   }
   trace_.state = state;
   trace_.note("ended");

@@ -22,6 +22,7 @@ struct RequestParts {
   Digest model_key{};
   caf::actor router;
   std::string router_id;
+  std::shared_ptr<ConversationMemory> conversations;
 };
 
 // Owns one request until its one final event. All that workers hold for it ends when this actor does.

@@ -46,6 +46,14 @@ void RequestTrace::write(msg::Trace::Builder out) const {
   out.setMoves(moves);
   out.setError(error);
   reused.write(out.initReusedTokens());
+  if (divergence) {
+    auto entry = out.initDivergence();
+    entry.setPreviousRequest(divergence->previous_request);
+    entry.setToken(divergence->token);
+    entry.setMessage(divergence->message);
+    entry.setRole(divergence->role);
+    entry.setLostTokens(divergence->lost_tokens);
+  }
   wire::fill(out.initEvents(steps.size()), steps, [](auto entry, const Step& step) {
     entry.setAtMs(static_cast<double>(std::chrono::round<std::chrono::microseconds>(step.at).count()) / 1000);
     entry.setWhat(step.what);

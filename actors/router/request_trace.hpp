@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "api/conversation_memory.hpp"
 #include "api/generation.hpp"
 #include "base/clock.hpp"
 #include "schema/inspection.capnp.h"
@@ -43,6 +45,7 @@ struct RequestTrace {
   std::string decode;
   Usage usage;
   Reuse reused;
+  std::optional<Divergence> divergence;
   int64_t pulled_tokens = 0;
   int64_t recomputed_tokens = 0;
   int32_t failovers = 0;

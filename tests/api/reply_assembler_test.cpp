@@ -55,6 +55,21 @@ class ReplyAssemblerTest : public testing::Test {
   GenerationRequest request{.prompts = {{hello}}, .sampling = {.top_logprobs = 0}};
 };
 
+TEST_F(ReplyAssemblerTest, NeitherAnEndTokenNorAStopStringIsShown) {
+  request.choices_per_prompt = 3;
+  request.stop = {"re the"};
+  ReplyAssembler assembler(tokenizer, request);
+  for (const int32_t choice : {0, 1, 2}) {
+    for (const TokenId token : {hello, there}) assembler.add_token(choice, {token}, TokenEnd::none);
+  }
+  assembler.add_token(0, {im_end}, TokenEnd::end_token);
+  assembler.add_token(1, {the}, TokenEnd::none);
+  assembler.add_token(2, {hello}, TokenEnd::length);
+  EXPECT_EQ(assembler.shown_tokens(0), 2U);
+  EXPECT_EQ(assembler.shown_tokens(1), 1U);
+  EXPECT_EQ(assembler.shown_tokens(2), 3U);
+}
+
 TEST_F(ReplyAssemblerTest, EndAndControlTokensCountButAddNoText) {
   expect({hello, im_start, there, the}, TokenEnd::end_token,
          {"Hello there", {hello, im_start, there}, FinishReason::stop, 4});
