@@ -4,7 +4,8 @@
 
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 build=$root/build
-venv=$root/.venv
+# Resolved, since `python3 -m venv --clear` empties the target of a link and then refuses to fill it.
+venv=$(realpath -m "$root/.venv")
 
 build_packages=(
   ca-certificates ccache cmake g++ mold ninja-build pkg-config
@@ -79,6 +80,10 @@ is_configured() {
 # configure [NAME=VALUE...]
 configure() {
   local setting options=()
+  # The build folder remembers the prefix, until the variable is given again; empty means the system's UCX.
+  if [[ -v TROUPE_UCX_PREFIX ]]; then
+    set -- "$@" "TROUPE_UCX_PREFIX=${TROUPE_UCX_PREFIX:+$(realpath -ms -- "$TROUPE_UCX_PREFIX")}"
+  fi
   is_configured || options+=(--fresh)
   for setting; do
     if ! is_configured || ! has_setting "$setting"; then options+=("-D$setting"); fi

@@ -1,8 +1,12 @@
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <iostream>
 
+#include "actors/probe/probe_process.hpp"
 #include "actors/process/run_child.hpp"
 #include "cluster/spelling.hpp"
 #include "tools/cli/admin/commands.hpp"
@@ -22,6 +26,8 @@ struct Arguments {
   std::string request;
   std::optional<std::string> chat_template;
   RandomCheckpointArguments checkpoint;
+  ProbeOptions probe;
+  pid_t agent_pid = 0;
   bool from_up = false;
   bool json = false;
 };
@@ -62,6 +68,11 @@ void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
 
   // The id is there for `ps` to show.
   add_command(app, chosen, "", "actor", "Started by a node agent", run_child)->add_option("ID", given.name);
+  auto* probe = add_command(app, chosen, "", "probe", "Started by a node agent",
+                            [&] { return run_probe(given.probe, given.agent_pid); });
+  probe->add_option("HOST", given.probe.host);
+  probe->add_option("BLOCK_BYTES", given.probe.block_bytes);
+  probe->add_option("AGENT_PID", given.agent_pid);
 }
 
 void add_model_commands(CLI::App& app, Arguments& given, Action& chosen) {
@@ -111,7 +122,14 @@ int exit_code(ErrorKind kind) {
   return 1;
 }
 
+// Each of malloc's arenas, one a thread, reserves 64 MiB. They would use up a `ulimit -v` and leave nothing for stacks.
+void share_one_arena_if_limited() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
+}
+
 Status run(int argc, char** argv) {
+  share_one_arena_if_limited();
   CLI::App app("Troupe serves open language models to agents from a cluster of actors.", "troupe");
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
   app.require_subcommand(1);
