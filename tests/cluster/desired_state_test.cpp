@@ -11,10 +11,10 @@ using test::FailsWith;
 using test::must;
 using testing::ElementsAre;
 
-ClusterConfig with_decode(const std::string& keys) {
+ClusterConfig with_decode(const std::string& keys, const std::string& other_pools = "") {
   return must(parse_cluster_config(concat("model: a/b\nnodes: {a: {address: 'localhost:1'}, b: {address: "
                                           "'localhost:2'}}\npools: {decode: {",
-                                          keys, "}}"),
+                                          keys, "}, ", other_pools, "}"),
                                    "/etc/troupe/cluster.yaml"));
 }
 
@@ -28,8 +28,12 @@ struct Control : testing::Test {
   // Every actor does what its plan asks, and the controller then takes its next steps.
   void obey() {
     for (const ActorPlan& actor : state.roster().actors) {
-      seen.actors[actor.id] = {
-          .life = Life::up, .pool = actor.pool, .draining = actor.goal != Goal::serve, .settled = true, .routed = true};
+      seen.actors[actor.id] = {.life = Life::up,
+                               .pool = actor.pool,
+                               .draining = actor.goal != Goal::serve,
+                               .retiring = actor.goal == Goal::retire,
+                               .settled = true,
+                               .routed = true};
     }
     must(state.reconcile(seen));
   }
@@ -159,6 +163,55 @@ TEST_F(Control, ARestartedControllerKeepsTheScaleUntilTheFileIsApplied) {
   EXPECT_THAT(reconciled(), ElementsAre("decode-0", "decode-1", "decode-2 retires"));
 }
 
+// The same, with a store.
+struct StoreControl : Control {
+  StoreControl() {
+    set_store("");
+    must(state.reconcile(seen));
+    obey();
+  }
+  void set_store(const std::string& keys) { state.apply(with_decode("replicas: 2", "kv_store: {" + keys + "}")); }
+};
+
+TEST_F(StoreControl, TheLastStoreMayLeaveButNotMove) {
+  EXPECT_THAT(state.move("kv_store-0", Pool::decode, seen), FailsWith("only a worker can move"));
+  EXPECT_THAT(state.move("decode-0", Pool::kv_store, seen), FailsWith("only a worker can move"));
+  must(state.scale(Pool::kv_store, 0, seen));
+  EXPECT_THAT(reconciled(), ElementsAre("decode-0", "decode-1", "kv_store-0 retires"));
+  obey();
+  EXPECT_THAT(workers(), ElementsAre("decode-0", "decode-1"));
+}
+
+TEST_F(StoreControl, ADrainedStoreStaysUntilItHasHeardThatItRetires) {
+  must(state.drain("kv_store-0", seen));
+  obey();
+  EXPECT_TRUE(state.converged(seen));
+  must(state.scale(Pool::kv_store, 0, seen));
+  EXPECT_THAT(reconciled(), ElementsAre("decode-0", "decode-1", "kv_store-0 retires"));
+  obey();
+  EXPECT_THAT(workers(), ElementsAre("decode-0", "decode-1"));
+}
+
+TEST_F(StoreControl, OtherBudgetsReplaceAStoreAfterItsSuccessorIsUp) {
+  for (const char* keys : {"memory: 2g", "memory: 2g, disk: 5g", "memory: 2g, disk: 5g, max_age: 1h"}) {
+    const std::string old = workers().back();
+    set_store(keys);
+    const std::string successor = reconciled().back();
+    EXPECT_THAT(workers(), ElementsAre("decode-0", "decode-1", old, successor));
+    obey();
+    EXPECT_THAT(workers(), ElementsAre("decode-0", "decode-1", old + " retires", successor));
+    obey();
+    set_store(keys);
+    EXPECT_THAT(reconciled(), ElementsAre("decode-0", "decode-1", successor));
+  }
+}
+
+TEST_F(StoreControl, AStoreDoesNotCrowdOutAWorker) {
+  must(state.scale(Pool::decode, 3, seen));
+  must(state.reconcile(seen));
+  EXPECT_EQ(plan("kv_store-0").node + plan("decode-2").node, "aa");
+}
+
 TEST(MemoryShare, TheDefaultIsHalfOfAWorkersSpareShareWithinBounds) {
   EXPECT_EQ(must(grant_kv_bytes({GiB}, 64 * GiB, 2)), 2 * GiB);
   EXPECT_EQ(must(grant_kv_bytes({GiB}, 4 * GiB, 2)), 512 * MiB);
@@ -166,6 +219,8 @@ TEST(MemoryShare, TheDefaultIsHalfOfAWorkersSpareShareWithinBounds) {
 }
 
 TEST(MemoryShare, AStatedSizeIsGrantedWholeOrRefused) {
+  EXPECT_TRUE(check_store_memory(GiB, GiB));
+  EXPECT_THAT(check_store_memory(GiB + 1, GiB), FailsWith("lower pools.kv_store.memory"));
   EXPECT_EQ(must(grant_kv_bytes({GiB, 3 * GiB}, 4 * GiB, 2)), 3 * GiB);
   for (const MemoryDemand demand : {MemoryDemand{GiB, (3 * GiB) + 1}, {GiB, UINT64_MAX}, {5 * GiB, 0}}) {
     EXPECT_THAT(grant_kv_bytes(demand, 4 * GiB, 1), FailsWith("not enough memory"));
