@@ -117,6 +117,7 @@ int exit_code(ErrorKind kind) {
 // Each of malloc's arenas, one a thread, reserves 64 MiB. They would use up a `ulimit -v` and leave nothing for stacks.
 void share_one_arena_if_limited() {
   rlimit limit{};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread has started yet
   if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
 }
 
