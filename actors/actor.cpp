@@ -44,6 +44,10 @@ caf::behavior Actor::make_behavior() {
   set_down_handler([this](const caf::down_msg& down) {
     if (watched_.erase(down.source) > 0) guarded([&] { lost(down.source); });
   });
+  // CAF keeps a monitor, and with it the watcher's memory, until the watched actor ends: a worker, for every request.
+  attach_functor([this] {
+    for (const caf::actor_addr& actor : watched_) demonitor(actor);
+  });
   // By default CAF ends an actor that is sent an error or an unknown message.
   set_error_handler([](const caf::error&) {});
   set_default_handler(caf::drop);

@@ -16,6 +16,7 @@ from harness import models
 from harness.cluster import Cluster, wait_for
 from harness.completions import Reply, Stream, complete, random_prompt
 
+from bench import load
 from bench.faults import Faults
 from bench.options import count, merged, parser_for
 from bench.table import Table
@@ -28,7 +29,9 @@ CASES = 150
 SHARED_PREFIXES = 6
 REQUESTS_PER_SALT = 100
 REQUESTS_BETWEEN_FAULTS = 20
-# Over the second half of the run. Allocators settle, and a router's 4,096 traces are still filling.
+# As many as a router keeps traces of.
+FLOOD_REQUESTS, FLOOD_BATCH = 4096, 16
+# From halfway to the end. Allocators settle by about this much.
 FLAT_MIB, FLAT_FILES = 3, 16
 
 
@@ -114,6 +117,12 @@ def footprints(cluster: Cluster) -> dict[int, Footprint]:
     return found
 
 
+def flood(cluster: Cluster) -> None:
+    """The smallest requests. Before the faults they fill what is bounded, and after them they magnify a leak."""
+    for _ in range(FLOOD_REQUESTS // FLOOD_BATCH):
+        load.run(cluster, [load.Call([3], 1) for _ in range(FLOOD_BATCH)])
+
+
 def torment(traffic: Traffic, faults: Faults, requests: int, seconds: float) -> dict[int, Footprint]:
     """Strikes until the requests or the time run out, and returns the footprints from halfway."""
     deadline = time.monotonic() + seconds
@@ -163,7 +172,7 @@ def report(traffic: Traffic, faults: Faults, requests: int, halfway: dict[int, F
     for half, end in survivors:
         result = f"{half.private_mib:.1f} -> {end.private_mib:.1f} MiB, {half.files} -> {end.files} files"
         flat = end.private_mib - half.private_mib <= FLAT_MIB and end.files - half.files <= FLAT_FILES
-        table.add(f"{end.name}, second half", result, target=f"<= +{FLAT_MIB} MiB, +{FLAT_FILES}", met=flat)
+        table.add(f"{end.name}, from halfway", result, target=f"<= +{FLAT_MIB} MiB, +{FLAT_FILES}", met=flat)
     return table.show()
 
 
@@ -182,9 +191,10 @@ def main() -> int:
             cases = make_cases(alone, random.Random(options.seed), min(CASES, options.requests))
         with Cluster((options.folder or Path(scratch, "soak")).resolve(), model, **settings) as cluster:
             traffic, faults = Traffic(cluster, cases, options.seed), Faults(cluster, options.seed)
-            return report(
-                traffic, faults, options.requests, torment(traffic, faults, options.requests, options.seconds)
-            )
+            flood(cluster)
+            halfway = torment(traffic, faults, options.requests, options.seconds)
+            flood(cluster)
+            return report(traffic, faults, options.requests, halfway)
 
 
 if __name__ == "__main__":
