@@ -22,8 +22,7 @@ TARGET_SECONDS = {signal.SIGKILL: 1, signal.SIGSTOP: 5}
 
 def interrupted(cluster: Cluster, number: signal.Signals) -> tuple[Reply, float]:
     """The reply, and its longest gap from the signal on. The salt leaves the other worker nothing to reuse."""
-    wait_for(lambda: reachable_workers(cluster) >= 2, "two workers")
-    pids = {actor["id"]: actor["pid"] for actor in cluster.actors("decode")}
+    pids = wait_for(lambda: pids_once_whole(cluster), "every worker to be back")
     with Stream(cluster, PROMPT, TOKENS, cache_salt=uuid.uuid4().hex) as stream:
         stream.read(1)
         victim = pids[cluster.admin("trace", stream.reply.request_id)["decode"]]
@@ -40,8 +39,11 @@ def interrupted(cluster: Cluster, number: signal.Signals) -> tuple[Reply, float]
     return stream.reply, max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
-def reachable_workers(cluster: Cluster) -> int:
-    return sum(peer["pool"] == "decode" for peer in cluster.admin("inspect", "router-0")["peers"])
+def pids_once_whole(cluster: Cluster) -> dict[str, int] | None:
+    routed = {peer["actor"] for peer in cluster.admin("inspect", "router-0")["peers"]}
+    workers = cluster.actors("decode")
+    whole = all(worker["state"] == "ready" and worker["id"] in routed for worker in workers)
+    return {worker["id"]: worker["pid"] for worker in workers} if whole else None
 
 
 def main() -> int:

@@ -124,9 +124,9 @@ def flood(cluster: Cluster) -> None:
 
 
 def torment(traffic: Traffic, faults: Faults, requests: int, seconds: float) -> dict[int, Footprint]:
-    """Strikes until the requests or the time run out, and returns the footprints from halfway."""
+    """Strikes until the requests or the time run out, and returns the last footprints from the first half."""
     deadline = time.monotonic() + seconds
-    halfway: dict[int, Footprint] = {}
+    baseline = footprints(traffic.cluster)
     with ThreadPoolExecutor(CLIENTS) as clients:
         sent = clients.map(traffic.send, range(requests))
         try:
@@ -135,14 +135,14 @@ def torment(traffic: Traffic, faults: Faults, requests: int, seconds: float) -> 
                 if len(traffic.outcomes) < next_fault:
                     time.sleep(0.01)
                     continue
-                if not halfway and len(traffic.outcomes) >= requests / 2:
-                    halfway = footprints(traffic.cluster)
+                if len(traffic.outcomes) <= requests / 2:
+                    baseline = footprints(traffic.cluster)
                 faults.strike()
                 next_fault = len(traffic.outcomes) + REQUESTS_BETWEEN_FAULTS
         finally:
             traffic.stopped.set()
     list(sent)  # Raises what a client raised.
-    return halfway
+    return baseline
 
 
 def becomes_clean(cluster: Cluster) -> bool:
