@@ -10,7 +10,7 @@ venv=$(realpath -m "$root/.venv")
 build_packages=(
   ca-certificates ccache cmake g++ mold ninja-build pkg-config
   capnproto libboost1.81-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libpcre2-dev libspdlog-dev
-  libssl-dev libucx-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  libssl-dev libucx-dev liburing-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
 )
 test_packages=(libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev python3-venv)
 

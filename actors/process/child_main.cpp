@@ -37,6 +37,7 @@ T or_fail(Result<T> result) {
                               Packet<msg::Assignment>::copy_of(launch.getAssignment())}};
   const auto start = spec.getPool() == msg::Pool::CONTROLLER ? start_controller
                      : spec.getPool() == msg::Pool::ROUTER   ? start_router
+                     : spec.getPool() == msg::Pool::KV_STORE ? start_store
                                                              : start_worker;
   const auto running = or_fail(start(context));
   while (true) pause();

@@ -21,6 +21,7 @@ struct ChildContext {
 
 // Each returns what must stay alive.
 Result<std::shared_ptr<void>> start_worker(const ChildContext& context);
+Result<std::shared_ptr<void>> start_store(const ChildContext& context);
 Result<std::shared_ptr<void>> start_router(const ChildContext& context);
 Result<std::shared_ptr<void>> start_controller(const ChildContext& context);
 

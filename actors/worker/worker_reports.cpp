@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "actors/wire.hpp"
+#include "actors/holder_wire.hpp"
 #include "actors/worker/worker_actor.hpp"
 
 namespace troupe {
@@ -73,12 +73,7 @@ void WorkerActor::inspect(msg::Worker::Builder out) {
   out.setRouters(static_cast<int32_t>(routers_.size()));
   wire::write(out.initRates(), parts_.meter.rates());
 
-  const BlockCounts counts = scheduler_.pool().counts();
-  auto blocks = out.initBlocks();
-  blocks.setTotal(counts.total);
-  blocks.setFree(counts.free);
-  blocks.setCached(counts.cached);
-  blocks.setPinned(counts.pinned);
+  wire::write(out.initBlocks(), scheduler_.pool().counts());
 
   auto totals = out.initTotals();
   totals.setSteps(totals_.steps);
@@ -101,12 +96,7 @@ void WorkerActor::inspect(msg::Worker::Builder out) {
   });
   out.setRequests(static_cast<int32_t>(requests.size()));
 
-  const auto links = parts_.transport->links();
-  wire::fill(out.initPeers(links.size()), links, [&](auto entry, const PeerLink& link) {
-    if (const auto name = pool_names_.find(link.incarnation); name != pool_names_.end()) entry.setActor(name->second);
-    entry.setTransport(link.transport);
-    entry.setPulledBytes(link.pulled_bytes);
-  });
+  wire::write_peers(out, *parts_.transport, pool_names_);
 }
 
 }  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_library(kv_store PUBLIC troupe_kv Threads::Threads PRIVATE troupe_schema PkgConfig::uring)

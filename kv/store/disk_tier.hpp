@@ -1,0 +1,115 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "kv/store/disk_queue.hpp"
+#include "kv/store/segment_file.hpp"
+#include "kv/store/store_folder.hpp"
+
+// Slots in segment files, whose sizes never add up to more than the budget. It knows which slots are taken, and its
+// owner knows by what. Every failure is counted, and costs at most the blocks of one segment.
+namespace troupe {
+
+struct DiskSlot {
+  uint32_t segment = 0;  // never reused while the tier lives
+  uint32_t index = 0;
+
+  auto operator<=>(const DiskSlot&) const = default;
+};
+
+struct DiskOptions {
+  uint64_t budget_bytes = 0;
+  DiskAccess access;
+  std::function<void()> wake;  // called on another thread when there is work for advance()
+};
+
+struct DiskErrors {
+  uint64_t reads = 0;
+  uint64_t writes = 0;
+  uint64_t damaged_records = 0;
+  std::string last;
+
+  uint64_t total() const { return reads + writes + damaged_records; }
+};
+
+class DiskTier {
+ public:
+  using Done = std::function<void(bool succeeded)>;
+
+  DiskTier(StoreFolder folder, const BlockFormat& format, const DiskOptions& options);
+
+  // Reads the tables and cuts the files down to the budget. `keep` says whether a block is wanted. Call it first.
+  void load(const std::function<bool(const StoredBlock&, DiskSlot)>& keep);
+
+  // False for a while after a failed write.
+  bool takes_writes() const { return now_ >= resting_until_ && has_room_for_a_slot_; }
+  // A slot that is free, making a segment if the budget and the disk allow.
+  std::optional<DiskSlot> take_slot();
+  // The slot must have no transfer under way.
+  void give_back(DiskSlot slot);
+  // False once its segment is lost.
+  bool has(DiskSlot slot) const { return segments_.contains(slot.segment); }
+
+  void write(DiskSlot slot, std::span<std::byte> bytes, Done done);
+  void read(DiskSlot slot, std::span<std::byte> bytes, uint64_t checksum, Done done);
+  // A slot's record is what a restart finds. Changes to it go out with the next submit().
+  void describe(DiskSlot slot, const StoredBlock& block);
+  void erase(DiskSlot slot);
+
+  // Runs the callbacks of finished work, and says whether a segment was lost.
+  bool poll(WallTime now);
+  void submit();
+  // Has everything that was written so far reach the disk itself.
+  void sync();
+  bool idle() const { return queue_.idle() && records_.empty(); }
+  void wait() { queue_.wait(); }
+
+  // Removes the files whose blocks are in no store's index: other models' segments, and folders that no store has.
+  void remove_unindexed();
+  // Removes every file; the tier then stays empty.
+  void retire();
+
+  const std::filesystem::path& folder() const { return folder_.path(); }
+  uint64_t budget_bytes() const { return budget_bytes_; }
+  uint64_t file_bytes() const { return own_bytes_ + foreign_bytes_; }
+  const DiskErrors& errors() const { return errors_; }
+  const DiskQueue& queue() const { return queue_; }
+
+ private:
+  void adopt(uint32_t number, const SegmentContents& contents,
+             const std::function<bool(const StoredBlock&, DiskSlot)>& keep);
+  // Forgets other models' segments until `bytes` more fit, and returns their files.
+  std::vector<std::filesystem::path> make_room(uint64_t bytes);
+  void add_segment();
+  void lose_segment(uint32_t number);
+  void change_segment(uint32_t number, std::function<std::error_code(const std::filesystem::path&)> change);
+  void change_folder(std::function<std::error_code()> change);
+  void write_failed(const std::filesystem::path& path, std::error_code error);
+  void count(uint64_t& counter, const std::filesystem::path& path, const std::string& reason);
+
+  StoreFolder folder_;
+  BlockFormat format_;
+  uint64_t budget_bytes_;
+  bool has_room_for_a_slot_;
+
+  std::map<uint32_t, SegmentShape> segments_;
+  std::map<uint32_t, uint64_t> foreign_;  // their sizes, by number
+  uint64_t own_bytes_ = 0;
+  uint64_t foreign_bytes_ = 0;
+  uint32_t next_segment_ = 0;
+  std::vector<DiskSlot> free_;
+  std::map<DiskSlot, RecordBytes> records_;  // to be written
+  std::set<uint32_t> unsynced_;
+  bool lost_segment_ = false;
+
+  WallTime now_;
+  WallTime resting_until_;
+  WallTime full_until_;
+  DiskErrors errors_;
+  DiskQueue queue_;  // last, so that its thread ends first
+};
+
+}  // namespace troupe
