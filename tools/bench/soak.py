@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 from harness import models
@@ -78,7 +79,7 @@ class Traffic:
         kind = generator.choices(["whole", "streamed", "hung up"], [4, 5, 1])[0]
         headers = generator.choice([{}, {"x-session-affinity": str(case.seed)}])
         request = self.cluster, case.prompt, case.max_tokens, headers
-        fields = {"seed": case.seed, "cache_salt": str(number // REQUESTS_PER_SALT)}
+        fields: dict[str, Any] = {"seed": case.seed, "cache_salt": str(number // REQUESTS_PER_SALT)}
         expected = case.reference
         if kind == "whole":
             reply = complete(*request, **fields)
