@@ -38,11 +38,13 @@ Result<SchedulerConfig> scheduler_config(const ModelConfig& model, msg::ActorSpe
 void warm_up(Model& model, SchedulerConfig config, RateMeter& meter) {
   constexpr int32_t prompt_tokens = 64;
   constexpr int32_t reply_tokens = 3;
+  // The median then survives a stalled round. A worker that looks slow gets no work, and so no new samples.
+  constexpr int32_t least_rounds = 3;
   constexpr int32_t most_rounds = 5;
   const Time enough = Clock::now() + std::chrono::milliseconds(100);
   config.blocks = std::min<int32_t>(config.blocks, 3 * static_cast<int32_t>(config.layout.groups.size()));
   const int32_t tokens = std::min(prompt_tokens, config.sequence_tokens() - reply_tokens);
-  for (int32_t round = 0; round < most_rounds && Clock::now() < enough; ++round) {
+  for (int32_t round = 0; round < least_rounds || (round < most_rounds && Clock::now() < enough); ++round) {
     Scheduler scheduler(config);
     const SequenceSpec spec{.tokens = std::vector<TokenId>(std::max(0, tokens)),
                             .prompt_tokens = tokens,
