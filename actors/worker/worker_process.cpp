@@ -35,15 +35,16 @@ Result<SchedulerConfig> scheduler_config(const ModelConfig& model, msg::ActorSpe
 }
 
 // Routing needs every worker's rates before its first request, so a few steps are run on throwaway tokens.
+// The fastest round counts: a worker that looks too fast gets work and new samples; one that looks slow gets none.
 void warm_up(Model& model, SchedulerConfig config, RateMeter& meter) {
   constexpr int32_t prompt_tokens = 64;
   constexpr int32_t reply_tokens = 3;
-  // The median then survives a stalled round. A worker that looks slow gets no work, and so no new samples.
   constexpr int32_t least_rounds = 3;
   constexpr int32_t most_rounds = 5;
   const Time enough = Clock::now() + std::chrono::milliseconds(100);
   config.blocks = std::min<int32_t>(config.blocks, 3 * static_cast<int32_t>(config.layout.groups.size()));
   const int32_t tokens = std::min(prompt_tokens, config.sequence_tokens() - reply_tokens);
+  const RateMeter blank = meter;
   for (int32_t round = 0; round < least_rounds || (round < most_rounds && Clock::now() < enough); ++round) {
     Scheduler scheduler(config);
     const SequenceSpec spec{.tokens = std::vector<TokenId>(std::max(0, tokens)),
@@ -52,11 +53,13 @@ void warm_up(Model& model, SchedulerConfig config, RateMeter& meter) {
                             .ignore_eos = true,
                             .sampling = std::make_shared<SamplingParams>()};
     if (!scheduler.add(spec)) return;
+    RateMeter trial = blank;
     while (const auto plan = scheduler.plan()) {
       const Time begun = Clock::now();
       scheduler.commit(plan->id, model.run(plan->batch));
-      meter.add_step(plan->batch, to_seconds(Clock::now() - begun));
+      trial.add_step(plan->batch, to_seconds(Clock::now() - begun));
     }
+    if (round == 0 || trial.rates().flops_per_second > meter.rates().flops_per_second) meter = trial;
   }
 }
 
