@@ -67,7 +67,8 @@ class Stage : public testing::Test, public Dialer {
       model->attach_kv(transport->pool());
       return model;
     })));
-    const SchedulerConfig scheduler{layout, blocks, HashModel::vocab_size, 4096, {}, 8, 512};
+    // Chunks this small are not timed, so routes do not depend on how fast the hash model happens to be.
+    const SchedulerConfig scheduler{layout, blocks, HashModel::vocab_size, 4096, {}, 8, 40};
     actors[id] = system.spawn<WorkerActor>(setup_of(id, pool), WorkerParts{.scheduler = scheduler,
                                                                            .meter = RateMeter(work),
                                                                            .transport = transport,

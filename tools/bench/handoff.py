@@ -1,0 +1,56 @@
+"""What the hand-off from prefill to decode adds to the first token of a 2,000-token prompt of SmolLM2-135M."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.cluster import Cluster
+from harness.completions import random_prompt
+
+from bench.first_token import timed_reply
+from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.table import Table
+
+PROMPT_TOKENS = 2000
+TARGET = 0.05
+WORKER = {"threads": 1}
+
+
+def main() -> int:
+    parser = parser_for("handoff", __doc__)
+    parser.add_argument("--rounds", type=count, default=7, help="pairs of runs; the median ratio is reported")
+    options = parser.parse_args()
+
+    alone = merged({"pools": {"decode": WORKER}}, options.settings)
+    split = merged(alone, {"pools": {"prefill": WORKER}, "routing": {"disaggregate": "always"}})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(Path(folder, "alone"), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **alone) as one_worker,
+        Cluster(Path(folder, "split"), SMOLLM2, **split) as pair,
+    ):
+        seconds: dict[Cluster, list[float]] = {one_worker: [], pair: []}
+        for seed in range(options.rounds):
+            # In turn, and each first half the time, so that the machine's drift cancels.
+            for cluster in (one_worker, pair)[:: (-1) ** seed]:
+                reply, taken = timed_reply(cluster, random_prompt(PROMPT_TOKENS, seed), 1)
+                seconds[cluster].append(taken)
+                if cluster is pair and pair.admin("trace", reply.request_id)["pulled_tokens"] != PROMPT_TOKENS - 1:
+                    raise RuntimeError("the prompt was not handed off")
+
+    added = [two / one - 1 for one, two in zip(seconds[one_worker], seconds[pair], strict=True)]
+    median = statistics.median(added)
+    table = Table("one worker", "prefill and decode", "added", "range")
+    cells = [f"{statistics.median(taken):.3f} s" for taken in seconds.values()]
+    table.add(
+        *cells,
+        f"{median:+.1%}",
+        f"{min(added):+.1%} to {max(added):+.1%}",
+        target=f"< {TARGET:.0%}",
+        met=median < TARGET,
+    )
+    return table.show()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
