@@ -9,3 +9,6 @@ target_link_libraries(troupe_kernel_bench PRIVATE troupe_machine_limits troupe_m
 
 add_executable(troupe_transfer_bench transfer_bench.cpp)
 target_link_libraries(troupe_transfer_bench PRIVATE troupe_ucx troupe_kv)
+
+add_executable(troupe_disk_bench disk_bench.cpp)
+target_link_libraries(troupe_disk_bench PRIVATE troupe_kv_store)
