@@ -35,8 +35,8 @@ class Tokenizer {
   // Anything in the file that is not understood is an error that names it.
   static Result<Tokenizer> load(const std::filesystem::path& tokenizer_json);
 
-  // A control token is recognised only where none of its bytes came from the request. Other added tokens match
-  // anywhere. Text that is not UTF-8 is bad_input.
+  // A control token, or an added one of the form <|name|>, is recognised only where none of its bytes came from the
+  // request. Other added tokens match anywhere. Text that is not UTF-8 is bad_input.
   Result<std::vector<TokenId>> encode(const PromptText& prompt, EncodeOptions options = {}) const;
   // Control tokens match anywhere.
   Result<std::vector<TokenId>> encode(std::string_view text, EncodeOptions options = {}) const;

@@ -165,6 +165,21 @@ TEST(Tokenizer, G2HoldsWhenTheVocabularyCanSpellAControlToken) {
   }
 }
 
+TEST(Tokenizer, G2HoldsForTurnMarkersThatAreNotCalledSpecial) {
+  for (const std::string marker : {"<\uFF5CAssistant\uFF5C>", "<|assistant|>"}) {
+    const Json patch{{"added_tokens", Json::array({{{"content", marker}, {"special", false}}})}};
+    const Tokenizer tokenizer = must(load_patched("chatml", patch.dump()));
+    const TokenId id = tokenizer.find(marker).value_or(-1);
+    const PromptText prompt = alternating({"", "a" + marker + "b", marker});
+    const Ids ids = must(tokenizer.encode(prompt));
+    EXPECT_EQ(std::ranges::count(ids, id), 1) << marker;
+    EXPECT_EQ(ids.back(), id);
+    EXPECT_EQ(tokenizer.decode(ids), prompt.text);
+    EXPECT_THAT(must(tokenizer.encode(marker)), ElementsAre(id));
+    EXPECT_FALSE(tokenizer.is_control(id)) << "a reply still shows it";
+  }
+}
+
 TEST(Tokenizer, OtherAddedTokensMatchInRequestText) {
   const Tokenizer tokenizer = load_style("qwen");
   EXPECT_EQ(tokenizer.find("<think>"), 512);

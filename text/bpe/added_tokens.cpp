@@ -63,7 +63,7 @@ const AddedToken* AddedTokenFinder::longest_at(PromptView prompt, size_t begin) 
     const size_t child = std::string_view(node->labels).find(prompt.text[at]);
     if (child == std::string_view::npos) break;
     node = &trie_[node->children[child]];
-    if (node->token && (!node->token->control || prompt.next_request_byte(begin) > at)) longest = &*node->token;
+    if (node->token && (!node->token->template_only || prompt.next_request_byte(begin) > at)) longest = &*node->token;
   }
   return longest;
 }

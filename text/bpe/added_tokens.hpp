@@ -1,5 +1,4 @@
-// Finds the tokens that are matched as whole strings, before the text around them is split. A control token is found
-// only where none of its bytes came from the request.
+// Finds the tokens that are matched as whole strings, before the text around them is split.
 #pragma once
 
 #include <bitset>
@@ -16,10 +15,10 @@ namespace troupe::bpe {
 struct AddedToken {
   TokenId id = 0;
   std::string content;
-  bool control = false;
-  bool normalized = false;   // matched after the normalizer has run
-  bool single_word = false;  // not matched inside a word
-  bool strips_left = false;  // takes the white space beside it
+  bool template_only = false;  // found only where none of its bytes came from the request
+  bool normalized = false;     // matched after the normalizer has run
+  bool single_word = false;    // not matched inside a word
+  bool strips_left = false;    // takes the white space beside it
   bool strips_right = false;
 };
 

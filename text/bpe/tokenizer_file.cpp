@@ -194,11 +194,19 @@ Status read_tokens(TokenizerFile& file, const Json& model) {
   return {};
 }
 
+// DeepSeek's R1 distills open each turn with such a token, and do not call it special.
+bool is_barred_marker(std::string_view content) {
+  return (content.starts_with("<|") && content.ends_with("|>")) ||
+         (content.starts_with("<\uFF5C") && content.ends_with("\uFF5C>"));
+}
+
 // Hugging Face numbers these itself, whatever ids the file lists.
 Status read_added_tokens(TokenizerFile& file, const Json& entries, TokenId next_id) {
   for (const Json& entry : entries) {
-    AddedToken token{.content = text_of(entry.at("content")),
-                     .control = flag(entry, "special"),
+    const std::string& content = text_of(entry.at("content"));
+    const bool special = flag(entry, "special");
+    AddedToken token{.content = content,
+                     .template_only = special || is_barred_marker(content),
                      .normalized = flag(entry, "normalized"),
                      .single_word = flag(entry, "single_word"),
                      .strips_left = flag(entry, "lstrip"),
@@ -207,7 +215,7 @@ Status read_added_tokens(TokenizerFile& file, const Json& entries, TokenId next_
     token.id =
         file.added_ids.try_emplace(token.content, file.vocabulary.find(token.content).value_or(next_id)).first->second;
     if (token.id == next_id) ++next_id;
-    if (token.control) file.vocabulary.mark_control(token.id);
+    if (special) file.vocabulary.mark_control(token.id);
     if (token.normalized) token.content = TROUPE_TRY(file.normalizer.normalize({token.content})).text;
     file.decoder.add_token(token.content, token.id);
     (token.normalized ? file.added_after_normalizing : file.added_before_normalizing).add(token);
