@@ -42,6 +42,23 @@ class IdentifiedResponder final : public Responder {
   std::string id_;
 };
 
+// A base URL and a path are often joined with a slash too many. Those in a model's name are its own.
+std::string without_stray_slashes(std::string_view path) {
+  std::string tidy;
+  for (const char next : path) {
+    if (next != '/' || !tidy.ends_with('/') || tidy.starts_with(model_path)) tidy += next;
+  }
+  const bool names_model = tidy.starts_with(model_path) && tidy != model_path;
+  if (tidy.size() > 1 && tidy.ends_with('/') && !names_model) tidy.pop_back();
+  return tidy;
+}
+
+// The path that was meant if the client's base URL has one /v1 too many, or too few.
+std::string with_version_toggled(const std::string& path) {
+  constexpr std::string_view version = "/v1";
+  return path.starts_with(version) ? path.substr(version.size()) : concat(version, path);
+}
+
 std::string_view api_key_of(const HttpRequest& request) {
   const std::string_view bearer = request.bearer_token();
   return bearer.empty() ? request.header("x-api-key") : bearer;
@@ -72,6 +89,9 @@ struct InferenceApi::Call {
   Json document;
 
   Result<Field> read_body(const ServedModel& model) {
+    if (const std::string_view coding = request.header("content-encoding"); !coding.empty() && coding != "identity") {
+      return unsupported("the Content-Encoding header is not supported: send the body uncompressed");
+    }
     document = TROUPE_TRY(parse_json(std::exchange(request.body, {})));
     Field body = TROUPE_TRY(Field::root(document));
     const std::string_view name = TROUPE_TRY(body["model"].text(model.name));
@@ -116,7 +136,7 @@ const InferenceApi::Route* InferenceApi::find_route(std::string_view path) {
       Route{"GET", model_path, &InferenceApi::describe_model},
       Route{"GET", "/health", &InferenceApi::health},
   };
-  if (path.starts_with(model_path)) path = path == model_path ? "/v1/models" : model_path;
+  if (path.starts_with(model_path)) path = model_path;
   for (const Route& route : routes) {
     if (route.path == path) return &route;
   }
@@ -126,8 +146,14 @@ const InferenceApi::Route* InferenceApi::find_route(std::string_view path) {
 void InferenceApi::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
   const std::string id = mint_id();
   responder = std::make_shared<IdentifiedResponder>(std::move(responder), id);
+  request.path = without_stray_slashes(request.path);
   const Route* route = find_route(request.path);
-  if (route == nullptr) return responder->send(error_reply(not_found("there is no ", request.path.substr(0, 256))));
+  if (route == nullptr) {
+    const std::string path = request.path.substr(0, 256);
+    const std::string meant = with_version_toggled(path);
+    const std::string hint = find_route(meant) != nullptr ? concat("; did you mean ", meant, "?") : "";
+    return responder->send(error_reply(not_found("there is no ", path, hint)));
+  }
   const bool is_get = route->method == "GET";
   if (request.method != route->method && !(is_get && request.method == "HEAD")) {
     HttpReply reply = refusal_reply(405, concat(route->path, " takes only ", route->method));

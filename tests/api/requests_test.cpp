@@ -140,6 +140,33 @@ TEST_F(ApiRequests, ARefusalNamesItsField) {
   EXPECT_EQ(refused(chat_path, body_with(R"("model":"other")"), 404)["code"], "model_not_found");
 }
 
+TEST_F(ApiRequests, StraySlashesAreForgivenExceptInAModelsName) {
+  for (const char* path : {"/v1/chat/completions/", "//v1/chat/completions", "/v1//chat/completions", "//tokenize//"}) {
+    EXPECT_EQ(fetch("POST", path, body_with(R"("prompt":null)")).status, 200) << path;
+  }
+  for (const char* path : {"/v1/models/", "/v1//models", "/health/"}) EXPECT_EQ(fetch("GET", path).status, 200) << path;
+
+  ServedModel in_folder = chatml_model();
+  in_folder.name = "/models//tiny/";
+  EXPECT_EQ(ApiRig(in_folder).fetch("GET", "/v1//models//models//tiny/").status, 200);
+}
+
+TEST_F(ApiRequests, AWrongBaseUrlIsToldTheRightPath) {
+  for (const auto& [path, ending] : {std::pair{"/chat/completions", "did you mean /v1/chat/completions?"},
+                                     {"/v1/v1/completions", "did you mean /v1/completions?"},
+                                     {"/v1/tokenize", "did you mean /tokenize?"},
+                                     {"/v1/embeddings", "there is no /v1/embeddings"}}) {
+    EXPECT_THAT(refused(path, body_with(), 404)["message"].get<std::string>(), testing::EndsWith(ending));
+  }
+}
+
+TEST_F(ApiRequests, ACompressedBodyIsRefusedAsSuch) {
+  const Response response = fetch("POST", chat_path, "\x1f\x8b", "Content-Encoding: gzip\r\n");
+  EXPECT_EQ(response.status, 400);
+  EXPECT_THAT(response.body, HasSubstr("Content-Encoding"));
+  EXPECT_NO_THROW(accepted(chat_path, "", "Content-Encoding: identity\r\n"));
+}
+
 TEST_F(ApiRequests, BadJsonIsExplainedWithoutBeingQuoted) {
   const std::vector<std::pair<std::string, const char*>> causes{
       {"", "unexpected end of input"},
