@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "text/jinja/template.hpp"
 #include "text/jinja/value.hpp"
@@ -28,8 +30,12 @@ bool is_present(const fs::path& path) {
 
 Result<std::string> read_text(const fs::path& path) {
   std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return bad_input("cannot read ", path.string(), ": it is a folder");
   const std::ifstream file(path, std::ios::binary);
-  if (!file || fs::is_directory(path, ignored)) return bad_input("cannot read ", path.string());
+  if (!file) {
+    const std::string cause = std::generic_category().message(errno);
+    return bad_input("cannot read ", path.string(), ": ", cause);
+  }
   std::ostringstream bytes;
   bytes << file.rdbuf();
   std::string text = std::move(bytes).str();

@@ -11,7 +11,10 @@ Result<OpenFile> StateFolder::lock(const std::string& node) const {
   // Children inherit the mask, so it covers the token, the logs and the saved state.
   umask(S_IRWXG | S_IRWXO);
   Result<OpenFile> file = OpenFile::for_writing(path_ / (node.empty() ? "lock" : "lock." + node));
-  if (!file) return file.error().within("state_dir");
+  if (!file) {
+    return unavailable("state_dir: ", file.error().message,
+                       "; choose another in the file, or move the default with XDG_STATE_HOME");
+  }
   if (flock(file->descriptor(), LOCK_EX | LOCK_NB) != 0) {
     return unavailable("state_dir ", path_.string(), " is in use by a running ", node.empty() ? "cluster" : "agent",
                        "; stop that with `troupe down`, or give this one a state_dir of its own");

@@ -80,9 +80,10 @@ Result<OpenFile> HubCache::lock(const HubFile& file, const ProgressCallback& rep
   std::optional<uint64_t> seen;
   for (Time deadline = Clock::now() + lock_patience_; Clock::now() < deadline;) {
     // Opened afresh each time, because Python's locks may delete the file on release.
-    OpenFile held = TROUPE_TRY(OpenFile::for_writing(path));
+    Result<OpenFile> held = OpenFile::for_writing(path);
+    if (!held) return unavailable(held.error().message, "; set HF_HUB_CACHE to a folder that can be written");
     // Where the file system has no locks, both writers put the same bytes in the same places.
-    if (::flock(held.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+    if (::flock(held->descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
       if (seen && is_file(folder_ / "blobs" / file.sum)) report({file.name, file.size, file.size});
       return held;
     }

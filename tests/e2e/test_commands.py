@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from commands import processes_of, serving, troupe
+from commands import failure_of, processes_of, serving, troupe
 from harness.cluster import ROOT, Cluster
 from harness.completions import complete, random_prompt
 
@@ -98,3 +98,27 @@ def test_a_mistaken_command_gets_one_line(pair, arguments, status, word):
     result = pair.run(*arguments)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
     assert word in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["serve", "no such/folder"], "troupe: MODEL: 'no such/folder' is neither"),
+        (["serve", "MODEL/config.json"], "troupe: MODEL: "),
+        (["render", "MODEL", "."], ". is a folder"),
+        (["render", "MODEL", "-", "--chat-template", "absent"], "absent: No such file"),
+        (["render", "MODEL", "-", "--chat-template", "."], "it is a folder"),
+    ],
+)
+def test_a_wrong_path_is_explained_as_it_was_typed(tmp_path, tiny_model, arguments, words):
+    result = troupe(*(word.replace("MODEL", str(tiny_model)) for word in arguments), cwd=tmp_path, input="{}")
+    assert (result.returncode in (2, 3), result.stderr.count("\n")) == (True, 1)
+    assert words in result.stderr
+
+
+def test_an_unwritable_home_names_the_way_out(launch, tmp_path, tiny_model, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "a file"))
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    cluster = Cluster(tmp_path, tiny_model)
+    assert "XDG_STATE_HOME" in failure_of(launch(cluster, "serve", tiny_model, "--listen", cluster.settings["listen"]))

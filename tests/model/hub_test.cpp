@@ -253,6 +253,12 @@ TEST_F(Hub, EachFailureGetsItsOwnLine) {
   EXPECT_THAT(resolve(), FailsWith("cannot read .bin"));
 }
 
+TEST_F(Hub, ACacheThatCannotBeWrittenNamesTheWayOut) {
+  write_file(cache.path() / "a file", "");
+  settings.cache = cache.path() / "a file" / "hub";
+  EXPECT_THAT(resolve(), FailsWith("set HF_HUB_CACHE"));
+}
+
 TEST_F(Hub, ADiskThatFillsInMidDownloadIsNamed) {
   fs::create_directories(partial.parent_path());
   fs::create_symlink("/dev/full", partial);

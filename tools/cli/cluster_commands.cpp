@@ -7,6 +7,7 @@
 #include "actors/node/remote_agents.hpp"
 #include "api/json_text.hpp"
 #include "cluster/config.hpp"
+#include "cluster/config_values.hpp"
 #include "model/files/checkpoint.hpp"
 #include "model/files/config_reader.hpp"
 #include "model/files/file_io.hpp"
@@ -56,6 +57,8 @@ Status run_serve(const std::string& model, const std::string& listen, const std:
   if (!address) return address.error().within("--listen");
   const auto kind = parse_device_kind(device);
   if (!kind) return kind.error().within("--device");
+  // Start-up would report this at a line of a file that the user never wrote.
+  if (const Status found = check_model_exists(model, fs::current_path()); !found) return found.error().within("MODEL");
   return run_node({.config_file = fs::current_path() / "serve",
                    .config_text = single_worker_config_text(model, *address, *kind),
                    .keeps_copy = true});

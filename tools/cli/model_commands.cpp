@@ -30,6 +30,7 @@ Status copy_text_files(const fs::path& from, const fs::path& to) {
 }  // namespace
 
 Status render_prompt(const std::string& model, const fs::path& request, const std::optional<fs::path>& chat_template) {
+  if (is_folder(request)) return bad_input(request.string(), " is a folder; name a JSON file with `messages`");
   // A stream, since the request may come through a pipe.
   const std::ifstream file(request == "-" ? "/dev/stdin" : request, std::ios::binary);
   if (!file) return bad_input(file_error("read", request).message);
