@@ -67,6 +67,8 @@ class Puller {
     }
   }
 
+  bool has_pulled_every_block() const { return next_ >= shape_.blocks; }
+
   // Returns the bytes a second.
   Result<double> run(double seconds) {
     const Time begun = Clock::now();
@@ -112,8 +114,8 @@ Status pull(Shape shape, double seconds, int socket) {
   const auto transport = TROUPE_TRY(make_filled_pool(shape));
   const PoolAddress source = TROUPE_TRY(receive_address(socket));
   Puller puller(shape, *transport, source);
-  // This connects, and over shared memory it maps the owner's pages.
-  TROUPE_TRY(puller.run(seconds / 2));
+  // The first pass connects, and over shared memory it maps the owner's pages.
+  while (!puller.has_pulled_every_block()) TROUPE_TRY(puller.run(seconds / 4));
   const double rate = TROUPE_TRY(puller.run(seconds));
   std::cout << transport->links().at(0).transport << ' ' << rate << '\n';
   return {};

@@ -29,6 +29,7 @@ SETTINGS = {
     "UCX_MM_ERROR_HANDLING": "y",
     "UCX_TCP_TX_SEG_SIZE": "256K",
     "UCX_TCP_RX_SEG_SIZE": "256K",
+    "UCX_WARN_UNUSED_ENV_VARS": "n",  # each link uses only some of these
 }
 
 
@@ -93,9 +94,10 @@ def compare(program: Path, link: Link) -> None:
         ("scattered", scattered, "whole pool", pool_limit),
         ("one block", one_block, "one block", block_limit),
     ]:
+        verdict = "meets" if rate >= TARGET * limit else "MISSES"
         print(
             f"{link.transport:4}  Troupe, {ours} {rate / 1e9:5.1f} GB/s  {link.test + ',':10} {theirs:10} "
-            f"{limit / 1e9:5.1f} GB/s  {rate / limit:4.0%}  {'meets' if rate >= TARGET * limit else 'MISSES'} {TARGET:.0%}",
+            f"{limit / 1e9:5.1f} GB/s  {rate / limit:4.0%}  {verdict} {TARGET:.0%}",
             flush=True,
         )
 
