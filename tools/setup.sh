@@ -12,7 +12,10 @@ build_packages=(
   capnproto libboost1.81-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libpcre2-dev libspdlog-dev
   libssl-dev libucx-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
 )
-test_packages=(libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev python3-venv)
+test_packages=(
+  libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev python3-venv
+  iproute2 libwrap0 openssh-client socat
+)
 
 die() {
   echo "${0##*/}: $*" >&2
@@ -93,9 +96,17 @@ build_targets() {
     sed -uE '/^ninja: (Entering directory|no work to do)|Re-checking globbed directories/d' >&2
 }
 
+# Installing this package would also start an ssh server for the whole machine, at once and at every boot.
+unpack_sshd() {
+  [[ ! -x $build/openssh/usr/sbin/sshd ]] || return 0
+  (cd "$build/openssh" && apt-get -qq download openssh-server && dpkg-deb --extract ./*.deb . && rm ./*.deb) ||
+    echo "${0##*/}: could not fetch openssh-server, so the ssh tests will be skipped; try apt-get update"
+}
+
 prepare_tests() {
   install_packages "${build_packages[@]}" "${test_packages[@]}"
   configure TROUPE_TESTS=ON ${TROUPE_WERROR:+"TROUPE_WERROR=$TROUPE_WERROR"}
+  locked "$build/openssh" unpack_sshd >&2 </dev/null
 }
 
 fill_venv() {

@@ -11,8 +11,6 @@
 namespace troupe {
 namespace {
 
-// A restarted controller would otherwise take nodes that it has not dialled yet for dead.
-constexpr Duration longest_roll_call = std::chrono::seconds(4);
 constexpr Duration longest_drain = std::chrono::seconds(30);
 
 }  // namespace
@@ -24,14 +22,19 @@ ControllerActor::ControllerActor(caf::actor_config& config, ChildSetup setup, Co
               {.up = [this](const std::string& name, const caf::actor&) { nodes_[name].orders = {}; },
                .down =
                    [this](const std::string& name) {
-                     if (seen_.nodes.erase(name) > 0 && ending_ == Ending::none) spdlog::warn("lost node {}", name);
-                     if (nodes_.contains(name)) nodes_[name].report.reset();
+                     if (seen_.nodes.erase(name) == 0) return;
+                     if (ending_ == Ending::none) spdlog::warn("lost node {}", name);
+                     seen_.lost_nodes.insert(name);
+                     nodes_.at(name).report.reset();
                    }}) {}
 
 caf::message_handler ControllerActor::handlers() {
   // A new cluster's first orders are its whole plan, so there is nothing to wait for.
   heard_enough_ = !desired().roster().whole;
-  after(longest_roll_call, [this] { heard_enough_ = true; });
+  after(longest_roll_call, [this] {
+    heard_enough_ = true;
+    name_absent_nodes();
+  });
   return {on<msg::ToController>([this](const auto& packet) { receive(packet); })};
 }
 
@@ -66,7 +69,25 @@ void ControllerActor::take_report(const std::string& name, const Packet<msg::ToC
   if (!refusal.empty()) return;
 
   if (seen_.nodes.insert(name).second && desired().config().nodes.size() > 1) spdlog::info("node {} joined", name);
+  seen_.awaited_nodes.erase(name);
+  seen_.lost_nodes.erase(name);
   node.report = packet;
+
+  // The first node's agent writes to the same terminal, and has said so itself.
+  if (name == desired().config().nodes.front().name) return;
+  for (const auto actor : report.getActors()) {
+    const std::string id = actor.getStatus().getId();
+    const ActorSighting sighting = wire::read(actor);
+    if (sighting.life != Life::failed || seen_.actors[id].error == sighting.error) continue;
+    spdlog::error("{} cannot start on node {}: {}", id, name, sighting.error);
+  }
+}
+
+void ControllerActor::name_absent_nodes() const {
+  for (const auto& [name, node] : nodes_) {
+    if (node.report || !node.refusal.empty()) continue;
+    spdlog::warn("waiting for node {} at {}: {}", name, to_string(node.address), agents_.error(name));
+  }
 }
 
 ChildActor::Condition ControllerActor::advance() {
@@ -86,10 +107,11 @@ ChildActor::Condition ControllerActor::advance() {
 }
 
 void ControllerActor::reconcile() {
-  const Status outcome = desired().reconcile(seen_);
+  Status outcome = desired().reconcile(seen_);
   if (!outcome) {
     spdlog::error("{}", outcome.error().message);
     if (const auto before = std::exchange(before_apply_, std::nullopt)) {
+      outcome = Error{outcome.error().kind, outcome.error().message + "; going back to the previous settings"};
       parts_.state.source = before->first;
       desired().apply(before->second);
       // Agents report when something changes, which nothing else may now do.
@@ -99,9 +121,17 @@ void ControllerActor::reconcile() {
   if (const Status saved = parts_.state.save(); !saved) {
     spdlog::error("a restarted controller would forget recent changes: {}", saved.error().message);
   }
-  // An actor that has left the plan may still be running.
-  const auto planned = [&](const auto& entry) { return entry.first == actor_id() || desired().find(entry.first); };
-  if (!outcome || (desired().converged(seen_) && std::ranges::all_of(seen_.actors, planned))) finish_changes(outcome);
+  if (!outcome || changes_are_done()) finish_changes(outcome);
+}
+
+bool ControllerActor::changes_are_done() const {
+  return desired().converged(seen_) && std::ranges::all_of(seen_.actors, [&](const auto& entry) {
+           const auto& [id, sighting] = entry;
+           // A router resumes as a new process.
+           const bool coming_back = resumed_.contains(id) && sighting.life != Life::failed && !sighting.routed;
+           // An actor that has left the plan may still be running.
+           return !coming_back && (id == actor_id() || desired().find(id));
+         });
 }
 
 void ControllerActor::link_nodes() {
@@ -116,6 +146,7 @@ void ControllerActor::link_nodes() {
     if (std::ranges::count(desired().roster().actors, name, &ActorPlan::node) > 0) return false;
     tell<msg::ToAgent>(agents_.find(name), [](auto message) { message.setStop(); });
     seen_.nodes.erase(name);
+    seen_.lost_nodes.erase(name);
     return true;
   });
   std::map<std::string, Address> addresses;
@@ -161,8 +192,8 @@ void ControllerActor::give_orders() {
 
 void ControllerActor::run(const admin::Down& /*command*/, const admin::Reply& reply) {
   if (ending_ == Ending::none) {
-    finish_changes(unavailable("the cluster is stopping"));
     ending_ = Ending::draining;
+    finish_changes(unavailable("the cluster is stopping"));
     after(longest_drain, [this] { ending_ = std::max(ending_, Ending::overdue); });
   }
   changes_.push_back({{"every node is stopping"}, reply});

@@ -3,6 +3,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ class ControllerActor : public ChildActor {
  private:
   using Json = nlohmann::ordered_json;
 
+  // A restarted controller would otherwise take nodes that it has not dialled yet for dead.
+  static constexpr Duration longest_roll_call = std::chrono::seconds(4);
+
   struct Node {
     Address address;
     Packet<msg::ToAgent> orders;                      // the last that were sent
@@ -54,6 +58,8 @@ class ControllerActor : public ChildActor {
   void link_nodes();
   void give_orders();
   void reconcile();
+  bool changes_are_done() const;
+  void name_absent_nodes() const;
   void stop_cluster();
 
   void run(const admin::Overview& command, const admin::Reply& reply);
@@ -78,6 +84,7 @@ class ControllerActor : public ChildActor {
   void run(const admin::Down& command, const admin::Reply& reply);
   void change(const admin::Reply& reply, const std::function<Result<std::vector<std::string>>()>& edit);
   void finish_changes(const Status& outcome);
+  void once_routers_have_their_orders(const std::function<void()>& then);
 
   DesiredState& desired() { return parts_.state.desired; }
   const DesiredState& desired() const { return parts_.state.desired; }
@@ -89,6 +96,7 @@ class ControllerActor : public ChildActor {
   std::map<uint64_t, admin::Reply> queries_;
   uint64_t next_query_ = random_u64();
   std::vector<Change> changes_;
+  std::set<std::string> resumed_;  // by the waiting changes
   // What to go back to if the file being applied does not work.
   std::optional<std::pair<ConfigSource, ClusterConfig>> before_apply_;
   bool heard_enough_ = false;

@@ -43,9 +43,31 @@ void ControllerActor::change(const admin::Reply& reply, const std::function<Resu
 
 void ControllerActor::finish_changes(const Status& outcome) {
   before_apply_.reset();
-  for (const Change& change : std::exchange(changes_, {})) {
-    change.reply(outcome ? Result<Json>(Json{{"changes", change.lines}, {"actors", actor_rows()}}) : outcome.error());
+  resumed_.clear();
+  if (changes_.empty()) return;
+  const auto answer_all = [this, outcome, changes = std::exchange(changes_, {})] {
+    for (const Change& change : changes) {
+      change.reply(outcome ? Result<Json>(Json{{"changes", change.lines}, {"actors", actor_rows()}}) : outcome.error());
+    }
+  };
+  if (ending_ != Ending::none) return answer_all();
+  // As a task, since this turn's orders have yet to be sent.
+  post(handle(), [this, answer_all] { once_routers_have_their_orders(answer_all); });
+}
+
+// Or a removed key could still work after `apply` has returned. A query takes the orders' path, so it arrives after
+// them.
+void ControllerActor::once_routers_have_their_orders(const std::function<void()>& then) {
+  const auto unanswered = std::make_shared<size_t>(1);
+  const auto answered = [unanswered, then](const Result<Json>& /*answer*/) {
+    if (--*unanswered == 0) then();
+  };
+  for (const ActorPlan& actor : desired().roster().actors) {
+    if (actor.pool != Pool::router) continue;
+    ++*unanswered;
+    ask(actor.node, actor.id, [](auto query) { query.setInspect(); }, answered);
   }
+  answered(Json());
 }
 
 void ControllerActor::run(const admin::Scale& command, const admin::Reply& reply) {
@@ -68,6 +90,7 @@ void ControllerActor::run(const admin::Drain& command, const admin::Reply& reply
 void ControllerActor::run(const admin::Resume& command, const admin::Reply& reply) {
   change(reply, [&]() -> Result<Lines> {
     TROUPE_TRY(desired().resume(command.actor));
+    resumed_.insert(command.actor);
     return Lines{command.actor + " takes requests"};
   });
 }
@@ -93,6 +116,10 @@ void ControllerActor::run(const admin::Apply& command, const admin::Reply& reply
       for (auto& [pool, settings] : before_apply_->second.pools)
         settings.replicas = desired().roster().replicas.at(pool);
     }
+    for (const NodeConfig& node : config->nodes) {
+      if (!nodes_.contains(node.name)) seen_.awaited_nodes.insert(node.name);
+    }
+    after(longest_roll_call, [this] { name_absent_nodes(); });
     parts_.state.source = {command.path, command.text};
     desired().apply(*config);
     return lines;

@@ -11,6 +11,12 @@ namespace {
 
 constexpr unsigned pool_count = 3;
 
+// The file ends with this, since most damage would still read as some state.
+std::string checksum_of(std::string_view bytes) {
+  const Digest sum = sha256(bytes);
+  return {sum.begin(), sum.end()};
+}
+
 Result<Roster> read_roster(msg::DesiredState::Reader saved) {
   if (saved.getVersion() != msg::DesiredState::CURRENT_VERSION) {
     return unsupported("its format is version ", saved.getVersion(), ", which this release cannot read");
@@ -31,7 +37,9 @@ Result<Roster> read_roster(msg::DesiredState::Reader saved) {
 }
 
 Status carry_on(ControllerState& state) {
-  const std::string bytes = TROUPE_TRY(read_small_file(state.saved_file));
+  const std::string file = TROUPE_TRY(read_small_file(state.saved_file));
+  const std::string bytes = file.substr(0, file.size() - std::min(file.size(), sizeof(Digest)));
+  if (file != bytes + checksum_of(bytes)) return bad_input("it is damaged");
   const auto packet = TROUPE_TRY(Packet<msg::DesiredState>::parse(bytes));
   Roster roster = TROUPE_TRY(read_roster(*packet));
   const ConfigSource applied{(*packet).getConfigPath().cStr(), wire::to_string((*packet).getConfigText())};
@@ -79,7 +87,7 @@ Status ControllerState::save() {
   });
   const std::string_view bytes(packet.bytes().data(), packet.bytes().size());
   if (bytes == saved_bytes) return {};
-  TROUPE_TRY(replace_file(saved_file, bytes));
+  TROUPE_TRY(replace_file(saved_file, concat(bytes, checksum_of(bytes))));
   saved_bytes = bytes;
   return {};
 }

@@ -79,8 +79,11 @@ Status Children::supervise(Time now) {
   }
   std::erase_if(children_, [](const auto& entry) { return entry.second.dismissed && !entry.second.process.running(); });
   // With no router to accept them, connections would hang instead of being refused.
-  const auto is_router = [](const auto& entry) { return (*entry.second.spec).getPool() == msg::Pool::ROUTER; };
-  if ((*orders_).hasNode() && std::ranges::none_of(children_, is_router)) listen_.reset();
+  const auto accepts = [](const auto& entry) {
+    const auto spec = *entry.second.spec;
+    return spec.getPool() == msg::Pool::ROUTER && spec.getGoal() == msg::ActorSpec::Goal::SERVE;
+  };
+  if ((*orders_).hasNode() && std::ranges::none_of(children_, accepts)) listen_.reset();
 
   for (auto& [id, child] : children_) {
     if (stopping_ || child.dismissed || !child.process.due(now)) continue;

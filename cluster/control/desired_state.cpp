@@ -13,10 +13,10 @@ bool may_run_on(const PoolConfig& pool, const std::string& node) {
   return std::ranges::count(pool.nodes, node) > 0;
 }
 
-// Threads and cores change in a running worker; these do not.
+// Threads change in a running worker. Cores could too, but only a start finds out whether the machine has them.
 bool needs_restart(const PoolConfig& from, const PoolConfig& to) {
-  return std::tie(from.device, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
-         std::tie(to.device, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
+  return std::tie(from.device, from.cpus, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
+         std::tie(to.device, to.cpus, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
 }
 
 bool has_reached_goal(const ActorPlan& actor, const ActorSighting& sighting) {
@@ -59,7 +59,8 @@ void DesiredState::apply(const ClusterConfig& config) {
     actor.stale =
         !may_run_on(settings, actor.node) || (actor.pool != Pool::router && needs_restart(actor.settings, settings));
     actor.settings.threads = settings.threads;
-    actor.settings.cpus = settings.cpus;
+    // Waiting for one that is no longer wanted could take for ever, as when its node never joins.
+    if (actor.stale && actor.on_trial) actor.goal = Goal::retire;
   }
 }
 
@@ -128,11 +129,12 @@ Status DesiredState::reconcile(const Sightings& seen) {
 Status DesiredState::end_failed_trials(const Sightings& seen) {
   Status outcome;
   for (ActorPlan& actor : roster_.actors) {
-    if (!actor.on_trial) continue;
+    if (!actor.on_trial || actor.goal == Goal::retire) continue;
     const ActorSighting sighting = seen.of(actor);
     // A router that cannot serve yet, or a worker that no router reaches, could not take over from another.
     actor.on_trial = sighting.life != Life::up || !sighting.routed;
-    if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial) {
+    if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial ||
+        seen.lost_nodes.contains(actor.node)) {
       outcome = unavailable(actor.id, " could not start on node ", actor.node, ": ", sighting.error);
       actor.goal = Goal::retire;
     }
@@ -171,7 +173,8 @@ void DesiredState::add(Pool pool, const Sightings& seen) {
       workers += actor.pool != Pool::router ? 1 : 0;
     }
     // Nodes join a new cluster in any order, so there absence means nothing.
-    return std::tuple(roster_.whole && !seen.nodes.contains(node), of_pool, workers);
+    const bool absent = roster_.whole && !seen.nodes.contains(node) && !seen.awaited_nodes.contains(node);
+    return std::tuple(absent, of_pool, workers);
   };
   roster_.actors.push_back({.id = concat(to_string(pool), '-', roster_.next_serials[pool]++),
                             .pool = pool,

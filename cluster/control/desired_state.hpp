@@ -41,7 +41,9 @@ struct ActorSighting {
 };
 
 struct Sightings {
-  std::set<std::string> nodes;  // those that have reported and are still connected
+  std::set<std::string> nodes;          // those that have reported and are still connected
+  std::set<std::string> awaited_nodes;  // added by `apply`, and yet to join
+  std::set<std::string> lost_nodes;     // had joined, and have not come back
   std::map<std::string, ActorSighting> actors;
 
   // An actor on an absent node is down.
