@@ -25,6 +25,7 @@ using Socket = asio::posix::stream_descriptor;
 
 constexpr size_t max_read_ahead = 64 * KiB;
 constexpr auto last_flush = std::chrono::seconds(1);
+constexpr Duration last_wait_for_first_request = std::chrono::seconds(5);
 
 class SocketConnection final : public Connection, public std::enable_shared_from_this<SocketConnection> {
  public:
@@ -44,11 +45,13 @@ class SocketConnection final : public Connection, public std::enable_shared_from
     });
   }
 
-  // A request whose first bytes have arrived is in progress, even if they have not been read yet.
+  // A request whose first bytes have arrived is in progress, even if they have not been read yet. So is a new
+  // connection's: clients expect a used connection to close under them, but not that one.
   void close_if_idle() override {
     if (busy_ || lingering_) return;
     receive();
-    if (input_.empty()) return close();
+    if (!socket_.is_open() || (input_.empty() && used_)) return close();
+    close_after(last_wait_for_first_request);
     set_busy(true);
     error_code ignored;
     socket_.cancel(ignored);
@@ -63,10 +66,11 @@ class SocketConnection final : public Connection, public std::enable_shared_from
  private:
   awaitable<void> serve() {
     for (bool again = true; again;) {
-      close_after(limits_.idle_timeout);
+      close_after(server_.draining ? last_wait_for_first_request : limits_.idle_timeout);
       while (socket_.is_open() && input_.empty()) co_await receive_more();
       if (!socket_.is_open()) co_return;
       set_busy(true);
+      used_ = true;
       again = co_await serve_request();
       again = again && !server_.draining;
       set_busy(false);
@@ -248,6 +252,7 @@ class SocketConnection final : public Connection, public std::enable_shared_from
   std::string input_;
   std::shared_ptr<Outbox> outbox_;
   bool busy_ = false;
+  bool used_ = false;
   bool lingering_ = false;
   bool deadline_is_final_ = false;
 };

@@ -233,6 +233,22 @@ TEST_F(HttpServerTest, DrainingFinishesRepliesAndLeavesNewClientsToOtherServers)
   EXPECT_EQ(drained.take(), 0);
 }
 
+TEST_F(HttpServerTest, DrainingWaitsForTheFirstRequestOfANewConnection) {
+  const auto server = serve();
+  // Clients are accepted in order, so `client` is in by the time that this one is answered.
+  HttpClient idle(port);
+  call(idle).responder->send({});
+  idle.read_response();
+  Mailbox<size_t> drained;
+  server->stop_accepting([&] { drained.put(server->open_replies()); });
+  EXPECT_EQ(idle.read_until_closed(), "");
+  EXPECT_TRUE(drained.empty());
+
+  call(client).responder->send({.body = "late"});
+  EXPECT_EQ(client.read_response().body, "late");
+  EXPECT_EQ(drained.take(), 0);
+}
+
 TEST_F(HttpServerTest, TheDestructorFlushesThenHangsUp) {
   auto server = serve();
   HttpClient deaf(port);

@@ -1,6 +1,5 @@
 """`troupe up` starting another node's agent."""
 
-import contextlib
 import os
 import signal
 
@@ -50,12 +49,9 @@ def test_nothing_outlives_a_killed_up(start, tiny_model):
 @pytest.mark.parametrize(
     ("node", "cause"), [({"ssh": "nowhere"}, "Connection refused"), ({"binary": "/no/troupe"}, "/no/troupe")]
 )
-def test_up_fails_with_the_reason_when_ssh_does(tmp_path, tiny_model, node, cause):
-    cluster = Cluster(tmp_path / "cluster", tiny_model, **remote_worker(**node))
-    cluster.launch()
-    with contextlib.ExitStack() as stack:
-        stack.push(cluster)
-        assert cluster.process.wait(60) == 5
+def test_up_fails_with_the_reason_when_ssh_does(tmp_path, launch, tiny_model, node, cause):
+    cluster = launch(Cluster(tmp_path / "cluster", tiny_model, **remote_worker(**node)))
+    assert cluster.process.wait(60) == 5
     assert cause in cluster.log_file.read_text()
     assert "troupe: node b: its agent, run over ssh, exited" in cluster.log_file.read_text()
 
