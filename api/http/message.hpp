@@ -34,6 +34,7 @@ struct HttpRequest {
   std::string_view bearer_token() const {
     constexpr std::string_view scheme = "Bearer ";
     const std::string_view value = header("authorization");
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): no more than the checked length is read
     const bool matches = value.size() > scheme.size() && strncasecmp(value.data(), scheme.data(), scheme.size()) == 0;
     return matches ? value.substr(scheme.size()) : std::string_view();
   }
