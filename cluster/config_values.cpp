@@ -1,6 +1,5 @@
 #include "cluster/config_values.hpp"
 
-#include <pwd.h>
 #include <sched.h>
 #include <strings.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "base/places.hpp"
 #include "base/units.hpp"
 #include "cluster/settings.hpp"
 #include "cluster/spelling.hpp"
@@ -19,22 +19,6 @@ namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path home_folder() {
-  if (const char* home = std::getenv("HOME"); home && *home == '/') return home;
-  // Services often run without HOME.
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> strings{};
-  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
-  return found ? found->pw_dir : "/";
-}
-
-bool is_hub_id(std::string_view text) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/'; };
-  return !text.starts_with('/') && !text.starts_with('.') && !text.ends_with('/') &&
-         std::ranges::count(text, '/') <= 1 && std::ranges::all_of(text, allowed);
-}
 
 bool is_number(std::string_view text) {
   return text.find_first_not_of("0123456789.") == std::string_view::npos;

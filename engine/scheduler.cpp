@@ -149,6 +149,7 @@ bool Scheduler::admit_next(bool can_compute) {
   admitted_.splice(admitted_.end(), waiting_, waiting_.begin());
   sequence.phase = receives ? SequencePhase::reserved : SequencePhase::running;
   if (!std::exchange(sequence.announced, true)) {
+    sequence.kv.refresh_in_stores();
     notices_.push_back({sequence.spec.id, notice::Admitted{sequence.kv.computed()}});
   }
   offer_what_is_due(sequence);

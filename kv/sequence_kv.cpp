@@ -30,7 +30,15 @@ void SequenceKv::adopt_cached(std::span<const TokenId> tokens) {
     tables_[group].resize(blocks);
     for (int32_t block = layout_.groups[group].first_needed_block(computed_); block < blocks; ++block) {
       tables_[group][block] = pool_.acquire({keys_[block], group});
-      // A store keeps a run's other blocks for as long as it keeps the last.
+    }
+  }
+}
+
+void SequenceKv::refresh_in_stores() {
+  const int32_t blocks = computed_ / block_tokens;
+  for (int32_t group = 0; group < std::ssize(tables_); ++group) {
+    // A store keeps a run's other blocks for as long as it keeps the last.
+    for (int32_t block = layout_.groups[group].first_needed_block(computed_); block < blocks; ++block) {
       if (block + 1 == blocks || (block + 1) % blocks_per_run == 0) pool_.refresh({keys_[block], group});
     }
   }

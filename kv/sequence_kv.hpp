@@ -41,6 +41,8 @@ class SequenceKv {
 
   // Starts from the longest cached prefix of `tokens`. Needs an empty sequence.
   void adopt_cached(std::span<const TokenId> tokens);
+  // Tells the stores that the prefix just adopted is still in use.
+  void refresh_in_stores();
 
   // Makes room for `tokens` tokens if that leaves `spare` blocks available; otherwise changes nothing.
   bool grow(int32_t tokens, int32_t spare = 0);

@@ -13,7 +13,7 @@ bool may_run_on(const PoolConfig& pool, const std::string& node) {
   return std::ranges::count(pool.nodes, node) > 0;
 }
 
-// Threads and cores change in a running worker; these do not.
+// Threads change in a running worker. Cores could too, but only a start finds out whether the machine has them.
 bool needs_restart(Pool pool, const PoolConfig& from, const PoolConfig& to) {
   if (pool == Pool::kv_store) {
     // To the millisecond, as it is saved.
@@ -22,8 +22,8 @@ bool needs_restart(Pool pool, const PoolConfig& from, const PoolConfig& to) {
     };
     return from.memory_bytes != to.memory_bytes || from.disk_bytes != to.disk_bytes || age(from) != age(to);
   }
-  return runs_model(pool) && std::tie(from.device, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
-                                 std::tie(to.device, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
+  return runs_model(pool) && std::tie(from.device, from.cpus, from.kv_cache_bytes, from.max_batch, from.chunk_tokens) !=
+                                 std::tie(to.device, to.cpus, to.kv_cache_bytes, to.max_batch, to.chunk_tokens);
 }
 
 bool is_optional(Pool pool) {
@@ -71,7 +71,8 @@ void DesiredState::apply(const ClusterConfig& config) {
     if (actor.goal == Goal::drain) actor.goal = Goal::retire;
     actor.stale = !may_run_on(settings, actor.node) || needs_restart(actor.pool, actor.settings, settings);
     actor.settings.threads = settings.threads;
-    actor.settings.cpus = settings.cpus;
+    // Waiting for one that is no longer wanted could take for ever, as when its node never joins.
+    if (actor.stale && actor.on_trial) actor.goal = Goal::retire;
   }
 }
 
@@ -140,11 +141,12 @@ Status DesiredState::reconcile(const Sightings& seen) {
 Status DesiredState::end_failed_trials(const Sightings& seen) {
   Status outcome;
   for (ActorPlan& actor : roster_.actors) {
-    if (!actor.on_trial) continue;
+    if (!actor.on_trial || actor.goal == Goal::retire) continue;
     const ActorSighting sighting = seen.of(actor);
     // A router that cannot serve yet, or a worker or store that no router reaches, could not take over from another.
     actor.on_trial = sighting.life != Life::up || !sighting.routed;
-    if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial) {
+    if (sighting.life == Life::failed || sighting.restarts >= most_restarts_on_trial ||
+        seen.lost_nodes.contains(actor.node)) {
       outcome = unavailable(actor.id, " could not start on node ", actor.node, ": ", sighting.error);
       actor.goal = Goal::retire;
     }
@@ -183,7 +185,8 @@ void DesiredState::add(Pool pool, const Sightings& seen) {
       workers += runs_model(actor.pool) ? 1 : 0;
     }
     // Nodes join a new cluster in any order, so there absence means nothing.
-    return std::tuple(roster_.whole && !seen.nodes.contains(node), of_pool, workers);
+    const bool absent = roster_.whole && !seen.nodes.contains(node) && !seen.awaited_nodes.contains(node);
+    return std::tuple(absent, of_pool, workers);
   };
   roster_.actors.push_back({.id = concat(to_string(pool), '-', roster_.next_serials[pool]++),
                             .pool = pool,

@@ -73,11 +73,6 @@ Status OpenFile::publish_as(const fs::path& path) const {
   return {};
 }
 
-bool is_plain_name(std::string_view name) {
-  constexpr std::string_view allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
-  return !name.empty() && name.front() != '.' && name.find_first_not_of(allowed) == std::string_view::npos;
-}
-
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);

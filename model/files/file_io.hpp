@@ -42,9 +42,6 @@ class OpenFile {
   int descriptor_;
 };
 
-// Letters, digits and `._-`, with no leading dot: safe as one part of a path or URL.
-bool is_plain_name(std::string_view name);
-
 // Follows links, so a broken one is not a file.
 bool is_file(const std::filesystem::path& path);
 bool is_folder(const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "base/places.hpp"
 #include "model/files/file_io.hpp"
 #include "model/files/hub_cache.hpp"
 #include "model/files/hub_client.hpp"
@@ -15,16 +16,13 @@ namespace {
 namespace fs = std::filesystem;
 
 // In the order of download. The one that every use needs is last, so a snapshot that was cut off never looks usable.
-constexpr std::array small_files = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                                    "chat_template.jinja",    "tokenizer.json",        "config.json"};
-
-bool is_hub_id(std::string_view name) {
-  const auto is_part = [](std::string_view part) {
-    return is_plain_name(part) && part.size() <= 96 && part.find("--") == std::string_view::npos;
-  };
-  const size_t slash = name.find('/');
-  return is_part(name.substr(0, slash)) && (slash == std::string_view::npos || is_part(name.substr(slash + 1)));
-}
+constexpr std::array small_files = {"generation_config.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "chat_template.jinja",
+                                    "chat_template.json",
+                                    "tokenizer.json",
+                                    "config.json"};
 
 Result<std::set<std::string>> shard_names(const fs::path& snapshot) {
   std::set<std::string> names;

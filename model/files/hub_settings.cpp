@@ -1,6 +1,5 @@
 #include "model/files/hub_settings.hpp"
 
-#include <pwd.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "base/places.hpp"
 #include "base/units.hpp"
 #include "model/files/file_io.hpp"
 
@@ -29,16 +29,6 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
     if (value != nullptr && !trimmed(value).empty()) return trimmed(value);
   }
   return std::nullopt;
-}
-
-fs::path home_folder() {
-  if (const auto home = variable({"HOME"})) return *home;
-  // System services run without HOME.
-  passwd entry = {};
-  passwd* user = nullptr;
-  std::string strings(16 * KiB, '\0');
-  ::getpwuid_r(::getuid(), &entry, strings.data(), strings.size(), &user);
-  return user != nullptr ? user->pw_dir : "/";
 }
 
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& fallback) {

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/places.hpp"
 #include "model/files/file_io.hpp"
 #include "model/files/json_object.hpp"
 

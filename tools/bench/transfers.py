@@ -1,9 +1,4 @@
-#!/usr/bin/env python3
-"""Times KV transfers between two processes beside ucx_perftest, over shared memory and loopback TCP.
-
-Usage: tools/bench/transfers.py [TROUPE_TRANSFER_BENCH]
-It needs the build target troupe_transfer_bench, the packages ucx-utils and iproute2, and an idle machine.
-"""
+"""Times KV transfers between two processes beside ucx_perftest, over shared memory and loopback TCP."""
 
 import os
 import statistics
@@ -107,12 +102,11 @@ def main() -> None:
         # ucx_perftest's server listens on every interface, so it gets a network that has only loopback.
         os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv, "--isolated"])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    program = Path(sys.argv[1]) if len(sys.argv) > 2 else PROGRAM
     print(f"Medians of {ROUNDS} rounds, with blocks of {BLOCK_BYTES // 1024} KiB. Only Troupe takes checksums.")
     print("ucx_perftest moves one buffer again and again, so its one block stays in the CPU's cache.")
     print("Each link's second and third lines are like for like: both sides out of the cache, then both in it.")
     for link in LINKS:
-        compare(program, link)
+        compare(PROGRAM, link)
 
 
 if __name__ == "__main__":
