@@ -29,23 +29,23 @@ void StoreActor::lend(uint64_t id, msg::Lend::Reader wanted) {
 
 void StoreActor::serve_lendings() {
   bool short_of_slots = false;
-  std::vector<Lending*> offered;
+  std::vector<StoreLoan*> served;
   for (const uint64_t id : std::exchange(unanswered_lendings_, {})) {
     const auto entry = lendings_.find(id);
     if (entry == lendings_.end()) continue;
     Lending& lending = entry->second;
+    served.push_back(&lending.loan);
     const auto stage = short_of_slots && lending.starved ? StoreLoan::Stage::needs_slots : lending.loan.advance();
     lending.starved = stage == StoreLoan::Stage::needs_slots;
     short_of_slots = short_of_slots || lending.starved;
     if (stage == StoreLoan::Stage::ready || lending.overdue) {
       offer(id, lending);
-      offered.push_back(&lending);
     } else {
       unanswered_lendings_.push_back(id);
     }
   }
   if (short_of_slots) return;
-  for (Lending* lending : offered) lending->loan.read_ahead();
+  for (StoreLoan* loan : served) loan->read_ahead();
 }
 
 void StoreActor::offer(uint64_t id, Lending& lending) {

@@ -79,7 +79,7 @@ StoreLoan::Offer StoreLoan::offer() {
 
 void StoreLoan::read_ahead() {
   std::vector<Pin> pins;
-  if (blocks_ > 0) pin(blocks_, next_part(blocks_), pins);
+  if (blocks_ > 0 && !std::exchange(has_read_ahead_, true)) pin(blocks_, next_part(blocks_), pins);
 }
 
 }  // namespace troupe

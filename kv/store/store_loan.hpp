@@ -26,7 +26,7 @@ class StoreLoan {
   Stage advance();
   // Call it once. Unless the loan is ready, it offers nothing.
   Offer offer();
-  // Starts reading the next part, so that the disk works while this one is pulled.
+  // Starts reading the next part, behind this one, so that the disk never idles. Only the first call counts.
   void read_ahead();
 
  private:
@@ -47,6 +47,7 @@ class StoreLoan {
   int32_t first_block_;
   std::vector<Digest> keys_;
   int32_t blocks_ = 0;
+  bool has_read_ahead_ = false;
   std::vector<Pin> pins_;
 };
 

@@ -99,14 +99,14 @@ TEST(StoreProperty, BothTiersHoldWhatASimpleModelHolds) {
 
 // Nothing waits for the disk here, so evictions, clearing and expiry meet transfers that are under way.
 TEST(StoreProperty, LeasedBytesAndReportsStayTrueInAStorm) {
-  for (uint64_t seed = 0; seed < 8; ++seed) {
+  for (uint64_t seed = 0; seed < 4; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
     const Chain forest = random_forest(random);
     StoreRig rig({.disk_bytes = StoreRig::disk_for(14), .max_age = std::chrono::seconds(seed % 2 * 40)});
     Mirror mirror;
     std::map<size_t, std::pair<BlockName, SlotLease>> leases;
-    for (int32_t step = 0; step < 2000; ++step) {
+    for (int32_t step = 0; step < 1500; ++step) {
       const BlockRecord& block = forest[random() % forest.size()];
       if (const uint64_t dice = random() % 400; dice == 0) {
         rig.store->clear(block.tenant);

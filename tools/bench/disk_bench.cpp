@@ -70,6 +70,7 @@ void read(const std::filesystem::path& root, int32_t count) {
   for (int32_t first = 0; first < count;) {
     StoreLoan loan(store.blocks, layout, first, {keys.begin() + first, keys.end()});
     while (loan.advance() != StoreLoan::Stage::ready) {
+      loan.read_ahead();
       store.woken.acquire();
       store.blocks.advance(store.now);
     }
