@@ -14,7 +14,7 @@
 
 #include "base/clock.hpp"
 
-struct io_uring;
+struct io_uring;  // NOLINT(readability-identifier-naming): liburing's name
 
 // The one thread that touches a running store's files. Jobs start in the order given, and a chore ends before the
 // next job starts. Their `done` callbacks run, and are destroyed, on the thread that owns the queue.
