@@ -12,8 +12,8 @@ constexpr int32_t typical_reply_tokens = 128;
 constexpr double hand_off_seconds = 0.001;
 // A prefix from which this many prompts fork is a system prompt, not one conversation's history.
 constexpr int32_t forks_of_shared_prefix = 3;
-// A conversation begun on a worker will come back to it, so it weighs on the next newcomer as part of a reply.
-constexpr double replies_per_recent_start = 0.05;
+// A conversation begun on a worker will come back to it, so it weighs on the next newcomer as part of a turn.
+constexpr double turns_per_recent_start = 0.05;
 constexpr double recent_starts_fade = 0.99;
 // A session leaves its worker only for one that is this much faster.
 constexpr double clearly_slower_factor = 1.5;
@@ -53,6 +53,7 @@ struct RouteChooser::Survey {
 struct RouteChooser::Prefix {
   int32_t tokens = 0;
   int32_t forks = 1;
+  double seconds = 0;  // to compute it on the fastest worker
 
   bool is_own_history() const { return tokens > 0 && forks < forks_of_shared_prefix; }
 };
@@ -62,7 +63,9 @@ std::optional<Route> RouteChooser::choose(const WorkerViews& workers, const Dema
   Survey found = survey(workers, demand, config.disaggregate);
   if (found.decodes.empty()) return std::nullopt;
   quote_fetches(found, workers, demand);
-  const Prefix prefix = note_prefix(demand, std::ranges::max(found.decodes, {}, &Option::cached_tokens).cached_tokens);
+  Prefix prefix = note_prefix(demand, std::ranges::max(found.decodes, {}, &Option::cached_tokens).cached_tokens);
+  const auto arithmetic = [](const Option& option) { return option.view->status().rates.flops_per_second; };
+  prefix.seconds = work_.flops(0, prefix.tokens) / arithmetic(*std::ranges::max_element(found.decodes, {}, arithmetic));
 
   for (Option& option : found.prefills) {
     option.seconds = option.view->backlog_seconds() + option.fetch.seconds + prefill_seconds(option, demand, prefix);
@@ -171,8 +174,10 @@ void RouteChooser::price(Option& decode, const Option* prefill, const Demand& de
 
   // Without the blocks for it, a sequence waits for another to finish.
   const bool must_wait = load.waiting_tokens + tail > decode.view->status().free_tokens;
-  const double commitment = prefix.is_own_history() ? 0 : replies_per_recent_start * recent_starts(decode);
-  decode.seconds = decode.view->backlog_seconds() + prompt + (reply * (1 + (must_wait ? 1 : 0) + commitment));
+  // The shared prefix counts in a turn, or with short replies nothing would outweigh bringing it to another worker.
+  const double commitment =
+      prefix.is_own_history() ? 0 : turns_per_recent_start * recent_starts(decode) * (reply + prefix.seconds);
+  decode.seconds = decode.view->backlog_seconds() + prompt + (reply * (must_wait ? 2 : 1)) + commitment;
 }
 
 const RouteChooser::Option& RouteChooser::pick(const std::vector<Option>& options, RoutingPolicy policy, Pool pool) {

@@ -160,8 +160,44 @@ TEST_F(Routing, AConversationFollowsItsCacheWithoutASession) {
   join("b");
   const Tokens history = text(2000, 1);
   const std::string home = serve(history).decode;
+  give_backlog(home, 20);
+  EXPECT_EQ(serve(text(100, 2, history)).decode, home);
+
   give_backlog(home, 500);
-  EXPECT_EQ(place(text(100, 2, history)).decode, home);
+  const Route moved = place(text(100, 3, text(100, 2, history)));
+  EXPECT_NE(moved.decode, home);
+  EXPECT_THAT(moved.fetches, ElementsAre(testing::FieldsAre(home, false, 2100 / block_tokens)));
+}
+
+TEST_F(Routing, APrefixIsFetchedRunByRunFromWhoeverHoldsIt) {
+  const Tokens history = text(6 * 32, 1);
+  const auto hints = hints_of(history);
+  join("decode");
+  join("near", roomy(Pool::kv_store));
+  join("far", roomy(Pool::kv_store));
+  report("decode", {.gained = {hints[0]}});
+  report("near", {.gained = {hints[1], hints[2], hints[5]}});
+  report("far", {.gained_on_disk = {hints[3]}});
+  const Route route = place(text(10, 2, history));
+  EXPECT_THAT(route.fetches, ElementsAre(testing::FieldsAre("near", true, 3), testing::FieldsAre("far", true, 4)));
+  EXPECT_EQ(route.to_compute, 202 - 1 - 128);
+}
+
+TEST_F(Routing, ADiskSlowerThanRecomputingIsOnlyTriedNowAndThen) {
+  const Tokens history = text(2000, 1);
+  WorkerStatus slow = roomy(Pool::kv_store);
+  slow.rates.read_bytes_per_second = 1e6;
+  join("decode");
+  join("store", slow);
+  report("store", {.gained_on_disk = hints_of(history)});
+  int32_t fetches = 0;
+  for (int32_t i = 0; i < 34; ++i) {
+    fetches += place(history).fetches.empty() ? 0 : 1;
+    dispatcher.finish(last_id);
+  }
+  EXPECT_EQ(fetches, 2);
+  report("store", {.gained = hints_of(history)});
+  EXPECT_THAT(place(history).fetches, SizeIs(1));
 }
 
 TEST_F(Routing, AffinityHoldsUntilItsWorkerIsClearlySlower) {

@@ -6,6 +6,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from harness.cluster import wait_for
 from harness.completions import Reply, body_of, complete, random_prompt
 from operating import EndlessStream, pids, trace, workers
@@ -35,12 +36,15 @@ def test_auto_keeps_short_tails_and_moves_only_what_decode_lacks(start, referenc
         assert route(1300) == ("prefill-0", 1299 - 704, 0)
 
 
-def test_i1_conversations_with_one_system_prompt_spread_and_stay(start, tiny_model):
+@pytest.mark.parametrize("with_header", [True, False])
+def test_i1_conversations_with_one_system_prompt_spread_and_stay(start, tiny_model, with_header):
     cluster = start(tiny_model, pools={"decode": workers(4)})
 
     def turn(conversation, size):
         prompt = random_prompt(512, 0) + random_prompt(size, 1 + conversation)
-        reply = complete(cluster, prompt, 4, {"x-session-affinity": f"conversation {conversation}"})
+        reply = complete(
+            cluster, prompt, 4, {"x-session-affinity": f"conversation {conversation}"} if with_header else None
+        )
         return trace(cluster, reply)["decode"], reply.cached_tokens
 
     homes = [turn(conversation, 64)[0] for conversation in range(64)]
