@@ -65,7 +65,7 @@ void ControllerActor::once_routers_have_their_orders(const std::function<void()>
   for (const ActorPlan& actor : desired().roster().actors) {
     if (actor.pool != Pool::router) continue;
     ++*unanswered;
-    ask(actor.node, actor.id, [](auto query) { query.setInspect(); }, answered);
+    ask(actor.id, [](auto query) { query.setInspect(); }, answered);
   }
   answered(Json());
 }

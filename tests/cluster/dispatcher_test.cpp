@@ -160,7 +160,9 @@ TEST_F(Routing, AConversationFollowsItsCacheWithoutASession) {
   join("b");
   const Tokens history = text(2000, 1);
   const std::string home = serve(history).decode;
-  give_backlog(home, 20);
+  // A rate that is a little lower is noise, and no reason to leave.
+  statuses[home].rates.read_bytes_per_second *= 0.85;
+  report(home);
   EXPECT_EQ(serve(text(100, 2, history)).decode, home);
 
   give_backlog(home, 500);
