@@ -5,6 +5,11 @@
 namespace troupe {
 
 bool Dispatcher::report(const std::string& worker, const WorkerReport& report) {
+  // A stream may have outgrown the worker that it would be moved to.
+  for (const SequenceLoad& sequence : report.sequences) {
+    const auto placement = placed_.find(sequence.id);
+    if (placement != placed_.end()) placement->second.tokens = std::max(placement->second.tokens, sequence.tokens);
+  }
   return workers_.try_emplace(worker, work_).first->second.apply(report);
 }
 
@@ -40,17 +45,18 @@ std::vector<Decision> Dispatcher::decide(Time now) {
   }
 
   std::vector<Decision> decisions;
+  const int32_t limit = open_ ? context_tokens() : 0;
   bool blocked = !open_;
   for (auto waiter = queue_.begin(); waiter != queue_.end();) {
     const auto route = blocked ? std::nullopt : chooser_.choose(workers_, waiter->demand, config_);
-    const auto error = route ? std::nullopt : refusal(*waiter, ahead, now);
+    const auto error = route ? std::nullopt : refusal(*waiter, ahead, limit, now);
     if (route) place(waiter->demand, *route);
     if (route || error) {
       decisions.push_back({waiter->demand.id, route ? Result<Route>(*route) : *error});
       waiter = queue_.erase(waiter);
       continue;
     }
-    blocked = blocked || waiter->demand.tokens < context_tokens();
+    blocked = blocked || waiter->demand.tokens < limit;
     ahead += waiter->urgency == Urgency::fresh ? 1 : 0;
     waiter->admitted = true;
     ++waiter;
@@ -65,7 +71,7 @@ void Dispatcher::place(const Demand& demand, const Route& route) {
   placed_[demand.id] = {route, demand.tokens};
 }
 
-std::optional<Error> Dispatcher::refusal(const Waiter& waiter, size_t ahead, Time now) const {
+std::optional<Error> Dispatcher::refusal(const Waiter& waiter, size_t ahead, int32_t limit, Time now) const {
   const bool fresh = waiter.urgency == Urgency::fresh;
   if (fresh && !waiter.admitted && std::cmp_greater_equal(ahead, config_.max_queue)) {
     return overloaded("every worker is busy and ", ahead, " requests are waiting; try again shortly");
@@ -73,11 +79,11 @@ std::optional<Error> Dispatcher::refusal(const Waiter& waiter, size_t ahead, Tim
   if (fresh && config_.max_wait && now - waiter.since >= *config_.max_wait) {
     return overloaded("no worker had room within routing.max_wait; try again shortly");
   }
-  if (!can_serve()) {
+  if (limit == 0) {
     if (now - std::max(waiter.since, could_serve_at_) < no_worker_patience) return std::nullopt;
     return unavailable("no decode worker is available");
   }
-  if (const int32_t limit = context_tokens(); waiter.demand.tokens >= limit) {
+  if (waiter.demand.tokens >= limit) {
     if (fresh) {
       return bad_input("the prompt has ", waiter.demand.tokens, " tokens, but the context holds ", limit,
                        ", reply included")
@@ -116,11 +122,15 @@ std::vector<SequenceId> Dispatcher::take_evacuations() {
 }
 
 int32_t Dispatcher::context_tokens() const {
-  int32_t tokens = 0;
+  int32_t serving = 0;
+  int32_t draining = 0;
   for (const auto& [id, view] : workers_) {
-    if (view.status().pool == Pool::decode) tokens = std::max(tokens, view.status().context_tokens);
+    if (view.status().pool != Pool::decode) continue;
+    int32_t& longest = view.status().draining ? draining : serving;
+    longest = std::max(longest, view.status().context_tokens);
   }
-  return tokens;
+  // Draining workers are given nothing while another serves, and a sequence that waited for one would block the queue.
+  return serving > 0 ? serving : draining;
 }
 
 }  // namespace troupe

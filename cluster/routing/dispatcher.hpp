@@ -50,7 +50,7 @@ class Dispatcher {
   bool is_open() const { return open_; }
   size_t queued() const { return queue_.size(); }
   bool can_serve() const { return open_ && context_tokens() > 0; }
-  // The longest sequence that some decode worker can hold; 0 without any.
+  // The longest sequence that some decode worker would take; 0 without any.
   int32_t context_tokens() const;
 
  private:
@@ -67,7 +67,7 @@ class Dispatcher {
   };
 
   void place(const Demand& demand, const Route& route);
-  std::optional<Error> refusal(const Waiter& waiter, size_t ahead, Time now) const;
+  std::optional<Error> refusal(const Waiter& waiter, size_t ahead, int32_t limit, Time now) const;
 
   WorkModel work_;
   RouteChooser chooser_;

@@ -332,6 +332,32 @@ TEST_F(Routing, ADrainingWorkerIsTheLastResort) {
   EXPECT_EQ(serve(prompt).decode, "b");
 }
 
+TEST_F(Routing, APromptThatOnlyAWorkerOutOfServiceCouldHoldIsRefusedAndBlocksNobody) {
+  join("small", {.max_batch = 64, .context_tokens = 1000, .free_tokens = 1000});
+  WorkerStatus draining = roomy();
+  draining.draining = true;
+  for (const WorkerStatus& status : {draining, roomy(Pool::prefill)}) {
+    join("large", status);
+    submit(text(2000, 0));
+    submit(text(10, 1));
+    const std::vector<Decision> decisions = dispatcher.decide({});
+    ASSERT_THAT(decisions, SizeIs(2));
+    EXPECT_THAT(decisions[0].route, FailsWith("the context holds 1000"));
+    EXPECT_TRUE(decisions[1].route);
+  }
+}
+
+TEST_F(Routing, AStreamThatHasOutgrownTheOtherWorkersFinishesWhereItIs) {
+  join("large");
+  place(text(10, 0));
+  place(text(10, 1));
+  join("small", {.max_batch = 64, .context_tokens = 1000, .free_tokens = 1000});
+  statuses["large"].draining = true;
+  report("large",
+         {.sequences = {{.id = 1, .tokens = 1000, .generates = true}, {.id = 2, .tokens = 500, .generates = true}}});
+  EXPECT_THAT(dispatcher.take_evacuations(), ElementsAre(2));
+}
+
 TEST(RateMeter, OneStalledTransferDoesNotMoveTheRate) {
   RateMeter meter{WorkModel(model_shape())};
   for (const double seconds : {0.5, 0.5, 60.0}) meter.add_fetch(1e9, seconds);
