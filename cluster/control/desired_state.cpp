@@ -30,6 +30,11 @@ bool is_optional(Pool pool) {
   return pool == Pool::prefill || pool == Pool::kv_store;
 }
 
+// One whose node is stopping drains whatever its goal.
+bool takes_work(const ActorSighting& sighting) {
+  return sighting.life == Life::up && !sighting.draining;
+}
+
 bool has_reached_goal(const ActorPlan& actor, const ActorSighting& sighting) {
   // A store that was drained earlier has yet to remove its files.
   if (actor.pool == Pool::kv_store && actor.goal == Goal::retire && !sighting.retiring) return false;
@@ -59,7 +64,7 @@ int32_t DesiredState::count(Pool pool, Goal goal) const {
 
 int32_t DesiredState::ready(Pool pool, const Sightings& seen) const {
   return std::ranges::count_if(roster_.actors, [&](const ActorPlan& actor) {
-    return actor.pool == pool && actor.goal == Goal::serve && seen.of(actor).life == Life::up;
+    return actor.pool == pool && actor.goal == Goal::serve && takes_work(seen.of(actor));
   });
 }
 
@@ -94,7 +99,7 @@ Status DesiredState::scale(Pool pool, int32_t replicas, const Sightings& seen) {
 
 Status DesiredState::check_spare(const ActorPlan& actor, const Sightings& seen) const {
   if (actor.goal == Goal::retire) return bad_input(actor.id, " is being stopped");
-  const int32_t others = ready(actor.pool, seen) - (seen.of(actor).life == Life::up ? 1 : 0);
+  const int32_t others = ready(actor.pool, seen) - (takes_work(seen.of(actor)) ? 1 : 0);
   if (actor.goal == Goal::drain || is_optional(actor.pool) || others > 0) return {};
   return bad_input(actor.id, " is the last of the ", to_string(actor.pool), " pool, which requests need; add another ",
                    "first with `troupe scale ", to_string(actor.pool), ' ', roster_.replicas.at(actor.pool) + 1, '`');
@@ -167,9 +172,9 @@ void DesiredState::reconcile_pool(Pool pool, const Sightings& seen) {
   }
   const bool replacing = std::ranges::any_of(serving, &ActorPlan::stale);
   if (replacing && std::ranges::any_of(serving, &ActorPlan::on_trial)) return;
-  // Those that leave are the ones not running, then the stale, then the youngest, whose caches are the coldest.
+  // Those that leave are the ones not serving, then the stale, then the youngest, whose caches are the coldest.
   std::ranges::stable_sort(
-      serving, {}, [&](const ActorPlan* actor) { return std::pair(seen.of(*actor).life != Life::up, actor->stale); });
+      serving, {}, [&](const ActorPlan* actor) { return std::pair(!takes_work(seen.of(*actor)), actor->stale); });
   for (size_t i = wanted; i < serving.size(); ++i) serving[i]->goal = Goal::retire;
   if (replacing && count(pool, Goal::retire) == 0) add(pool, seen);
 }

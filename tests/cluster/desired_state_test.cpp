@@ -88,6 +88,15 @@ TEST_F(Control, ADeadWorkerLeavesBeforeALiveOne) {
   EXPECT_THAT(reconciled(), ElementsAre("decode-0 retires", "decode-1"));
 }
 
+TEST_F(Control, AWorkerWhoseNodeIsStoppingIsNoSpare) {
+  seen.actors["decode-0"].draining = true;
+  seen.actors["decode-0"].settled = false;
+  EXPECT_THAT(state.drain("decode-1", seen), FailsWith("the last of the decode pool"));
+  EXPECT_THAT(state.move("decode-1", Pool::prefill, seen), FailsWith("the last of the decode pool"));
+  must(state.scale(Pool::decode, 1, seen));
+  EXPECT_THAT(reconciled(), ElementsAre("decode-0 retires", "decode-1"));
+}
+
 TEST_F(Control, ADrainedWorkerIsNotReplacedAndTheLastCannotLeave) {
   must(state.drain("decode-0", seen));
   obey();
