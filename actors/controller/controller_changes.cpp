@@ -44,6 +44,7 @@ void ControllerActor::change(const admin::Reply& reply, const std::function<Resu
 void ControllerActor::finish_changes(const Status& outcome) {
   before_apply_.reset();
   resumed_.clear();
+  seen_.awaited_nodes.clear();
   if (changes_.empty()) return;
   const auto answer_all = [this, outcome, changes = std::exchange(changes_, {})] {
     for (const Change& change : changes) {
