@@ -59,7 +59,9 @@ void AgentActor::receive(msg::ToAgent::Reader message) {
     case msg::ToAgent::ORDERS:
       return obey(message.getOrders());
     case msg::ToAgent::STOP:
+      // The controller has already given requests their time.
       if (stage_ < Stage::draining) enter(Stage::draining);
+      if (stage_ == Stage::draining) enter(Stage::flushing_stores);
       return;
     case msg::ToAgent::QUERY:
       return take_query(message.getQuery());
@@ -199,8 +201,10 @@ void AgentActor::enter(Stage stage) {
   const Time now = Clock::now();
   if (stage >= Stage::awaiting_controller) children_.drain_routers();
   if (stage >= Stage::draining) children_.drain_workers();
-  // One deadline covers the wait for the controller and the drain that follows it.
-  if (stage == Stage::awaiting_controller || stage == Stage::draining) {
+  if (stage == Stage::awaiting_controller) {
+    // Past the controller's own deadline, at which it tells the other nodes to stop.
+    stage_deadline_ = now + longest_drain + longest_wait_for_others;
+  } else if (stage == Stage::draining) {
     stage_deadline_ = std::min(stage_deadline_, now + longest_drain);
   } else if (stage == Stage::flushing_stores) {
     // Requests that used up the deadline must not cost the cache.

@@ -250,7 +250,7 @@ void Children::drain_routers() {
 bool Children::all_settled() const {
   return std::ranges::all_of(children_, [this](const auto& entry) {
     const auto status = *entry.second.status;
-    if (entry.second.is_store() && !stores_draining_) return true;
+    if (entry.second.is_store() != stores_draining_) return true;
     return entry.first == controller_id || !entry.second.is_up() || (status.getDraining() && status.getSettled());
   });
 }

@@ -70,7 +70,7 @@ class Children {
   void drain_routers();
   void drain_workers() { workers_draining_ = true; }
   void drain_stores() { stores_draining_ = true; }
-  // Of those that have been told to drain.
+  // Of the routers and workers, or of the stores once those have been told to drain.
   bool all_settled() const;
   // Kills them all, and waits.
   void clear() { children_.clear(); }

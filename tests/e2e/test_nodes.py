@@ -3,6 +3,7 @@
 import contextlib
 import re
 import select
+import signal
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,59 @@ def test_a_node_that_never_joins_is_named_and_can_be_taken_out_again(tmp_path, t
         cluster.write(nodes={"a": nodes["a"]}, pools={"decode": workers(2)})
         cluster.admin("apply", cluster.file, "--timeout", "60s")
         assert states(cluster, "decode") == {"decode-0": "ready", "decode-2": "ready"}
+
+
+def test_scale_passes_over_a_node_that_was_added_but_has_not_joined(tmp_path, tiny_model):
+    nodes = loopback_nodes("ab")
+    with AgentCluster(tmp_path, tiny_model, nodes={"a": nodes["a"]}, pools={"decode": workers()}) as cluster:
+        cluster.start()
+        apply(cluster, nodes=nodes)
+        cluster.admin("scale", "decode", 2, "--timeout", "20s")
+        assert placement(cluster) == ["a", "a"]
+
+
+def test_a_node_lost_while_its_new_replica_starts_fails_the_change(tmp_path, tiny_model):
+    with AgentCluster(tmp_path, tiny_model, nodes=loopback_nodes("ab"), pools={"decode": workers()}) as cluster:
+        cluster.start()
+        cluster.agents["b"].send_signal(signal.SIGSTOP)
+        cluster.write(pools=REMOTE)
+        assert_refused(cluster.run("apply", cluster.file, "--json"), 5, "node b is not connected", "previous settings")
+        cluster.agents["b"].send_signal(signal.SIGCONT)
+        cluster.start()
+        assert states(cluster, "decode") == {"decode-0": "ready"}
+        wait_for(lambda: not cluster.admin("inspect", "node-b").get("children"), "node b to run nothing")
+
+
+@pytest.mark.parametrize("stop", ["down", "the store's node"])
+def test_a_store_on_a_node_of_its_own_keeps_its_blocks_through_a_stop(tmp_path, small_model, stop):
+    pools = REMOTE | {"router": {"nodes": ["a"]}, "kv_store": {"nodes": ["c"], "memory": "8MiB", "disk": "64MiB"}}
+    with AgentCluster(tmp_path, small_model, nodes=loopback_nodes("abc"), pools=pools) as cluster:
+        cluster.start()
+        first = complete(cluster, random_prompt(330, 1), 8)
+        if stop == "down":
+            cluster.admin("down")
+        else:
+            wait_for(lambda: not cluster.admin("inspect", "decode-0")["blocks_to_deposit"], "the deposits")
+            for name in "cba":
+                cluster.agents[name].terminate()
+                cluster.agents[name].wait(20)
+        assert [cluster.agents.pop(name).wait(20) for name in "abc"] == [0, 0, 0]
+        cluster.start()
+        again = complete(cluster, random_prompt(330, 1), 8)
+        assert (again, again.cached_tokens) == (first, 320)
+
+
+def test_down_cuts_off_a_request_at_one_deadline_on_every_node(tmp_path, small_model):
+    pools = REMOTE | {"router": {"nodes": ["a"]}}
+    with AgentCluster(tmp_path, small_model, nodes=loopback_nodes("ab"), pools=pools) as cluster:
+        cluster.start()
+        with EndlessStream(cluster) as stream, ThreadPoolExecutor(2) as threads:
+            reading = threads.submit(stream.finish)
+            down = threads.submit(cluster.admin, "down")
+            # The controller's 30 s must not be followed by each agent's own.
+            wait_for(lambda: all(agent.poll() == 0 for agent in cluster.agents.values()), "the agents to exit", 55)
+            down.result()
+            assert reading.exception() is not None
 
 
 def test_a_change_fails_when_its_node_is_lost_and_holds_up_no_other(tmp_path, tiny_model):
