@@ -61,6 +61,7 @@ void ControllerActor::receive(const Packet<msg::ToController>& packet) {
   } else if (const auto query = queries_.extract(message.getAnswer().getId())) {
     query.mapped()(message.getAnswer());
   }
+  only_a_query_ended_ = message.isAnswer();
 }
 
 void ControllerActor::take_report(const std::string& name, const Packet<msg::ToController>& packet) {
@@ -99,6 +100,7 @@ void ControllerActor::name_absent_nodes() const {
 }
 
 ChildActor::Condition ControllerActor::advance() {
+  if (std::exchange(only_a_query_ended_, false)) return {};
   seen_.actors.clear();
   for (const auto& [name, node] : nodes_) {
     if (!node.report) continue;
@@ -106,6 +108,7 @@ ChildActor::Condition ControllerActor::advance() {
       seen_.actors[actor.getStatus().getId()] = wire::read(actor);
     }
   }
+  collect_final_counts();
   heard_enough_ = heard_enough_ || seen_.nodes.size() == desired().config().nodes.size();
   if (heard_enough_ && ending_ == Ending::none) reconcile();
   link_nodes();
@@ -213,6 +216,8 @@ void ControllerActor::run(const admin::Down& /*command*/, const admin::Reply& re
     after(longest_drain, [this] { ending_ = std::max(ending_, Ending::overdue); });
   }
   changes_.push_back({{"every node is stopping"}, reply});
+  // The door closes only when this too has been answered.
+  if (ending_ == Ending::told) finish_changes({});
 }
 
 bool ControllerActor::has_drained(const std::function<bool(Pool)>& chosen) const {

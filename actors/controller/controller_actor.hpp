@@ -51,6 +51,12 @@ class ControllerActor : public ChildActor {
     admin::Reply reply;
   };
 
+  // A drained router, whose tenants' counts will not change again.
+  struct FinalCount {
+    int32_t pid = 0;
+    bool taken = false;
+  };
+
   caf::message_handler handlers() override;
   void peer_lost(const caf::actor_addr& actor) override { agents_.lost(actor); }
   void answer(msg::Query::Reader /*query*/, msg::Answer::Builder /*answer*/) override {}
@@ -78,6 +84,7 @@ class ControllerActor : public ChildActor {
   static void gather(const Json& rows, const RowTask& task, const std::function<void(Json)>& take);
   void inspect_all(const std::function<void(Json)>& take);
   void inspect(const Json& row, const std::function<void(Json)>& take);
+  void collect_final_counts();
   Json actor_rows() const;
   Result<Json> actor_row(const std::string& id) const;
   Json node_rows() const;
@@ -111,6 +118,10 @@ class ControllerActor : public ChildActor {
   std::set<std::string> resumed_;  // by the waiting changes
   // What to go back to if the file being applied does not work.
   std::optional<std::pair<ConfigSource, ClusterConfig>> before_apply_;
+  std::map<std::string, FinalCount> final_counts_;
+  Json past_tenants_ = Json::array();  // the sum of every final count taken
+  // `status` asks every actor, and planning the whole cluster again for each would cost the cube of its size.
+  bool only_a_query_ended_ = false;
   bool heard_enough_ = false;
   bool probing_ = false;
   enum class Ending : uint8_t { none, draining_routers, draining_workers, overdue, told } ending_ = Ending::none;

@@ -120,6 +120,7 @@ void ControllerActor::ask(const std::string& node, const std::string& actor,
   });
   after(timeout, [this, id, actor] {
     if (const auto query = queries_.extract(id)) query.mapped()(unavailable(actor, " does not answer"));
+    only_a_query_ended_ = true;
   });
 }
 
@@ -157,8 +158,33 @@ void ControllerActor::inspect_all(const std::function<void(Json)>& take) {
   gather(actor_rows(), std::bind_front(&ControllerActor::inspect, this), take);
 }
 
+// A drained router is not settled, and so is not stopped, until its counts are here.
+void ControllerActor::collect_final_counts() {
+  std::erase_if(final_counts_, [&](const auto& entry) { return !desired().find(entry.first); });
+  for (const ActorPlan& actor : desired().roster().actors) {
+    const ActorSighting sighting = seen_.of(actor);
+    if (actor.pool != Pool::router || !sighting.draining || !sighting.settled) continue;
+    FinalCount& count = final_counts_[actor.id];
+    if (count.pid != sighting.pid) {
+      count = {.pid = sighting.pid};
+      const auto take = [this, id = actor.id](const Result<Json>& router) {
+        if (router) past_tenants_ = sum_tenants(Json::array({{{"tenants", past_tenants_}}, *router}));
+        final_counts_[id].taken = true;
+        post(handle(), [] {});
+      };
+      ask(actor.id, [](auto query) { query.setInspect(); }, take);
+    }
+    seen_.actors.at(actor.id).settled = count.taken;
+  }
+}
+
 void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply& reply) {
-  inspect_all([this, reply](const Json& actors) {
+  inspect_all([this, reply, counts = final_counts_, past = past_tenants_](const Json& actors) {
+    Json counters = Json::array({{{"tenants", past}}});
+    for (const Json& actor : actors) {
+      const auto count = counts.find(actor["id"]);
+      if (count == counts.end() || !count->second.taken || actor["pid"] != count->second.pid) counters.push_back(actor);
+    }
     const auto healthy = [](const Json& actor) { return actor.value("healthy", false); };
     reply(Json{{"model", desired().config().model},
                {"listen", to_string(desired().config().listen)},
@@ -166,7 +192,7 @@ void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply
                {"nodes", node_rows()},
                {"pools", pool_rows()},
                {"actors", actors},
-               {"tenants", sum_tenants(actors)}});
+               {"tenants", sum_tenants(counters)}});
   });
 }
 

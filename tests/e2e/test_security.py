@@ -34,6 +34,17 @@ def test_each_key_names_a_tenant_with_its_own_cache_and_counts(start, tiny_model
     assert "sk-" not in cluster.run("status", "--json").stdout + cluster.run("logs").stdout
 
 
+def test_counts_outlast_routers_that_are_drained_resumed_and_scaled_down(start, tiny_model):
+    cluster = start(tiny_model, pools={"decode": workers()})
+    changes = [("scale", "router", 2), ("drain", "router-0"), ("resume", "router-0"), ("drain", "router-1")]
+    changes += [("scale", "router", 2), ("drain", "router-0"), ("scale", "router", 1)]
+    for requests, change in enumerate(changes, 1):
+        complete(cluster, [5, 6, 7], 5, {"connection": "close"})
+        cluster.admin(*change)
+        [counts] = cluster.admin("status")["tenants"]
+        assert (counts["requests"], counts["output_tokens"]) == (requests, 5 * requests)
+
+
 def test_the_admin_token_is_private_and_needed(start, tiny_model, monkeypatch):
     cluster = start(tiny_model, pools={"decode": workers()})
     files = [path for path in (cluster.folder / "state").rglob("*") if path.is_file()]
