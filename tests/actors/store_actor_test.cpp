@@ -131,6 +131,9 @@ TEST_F(StoreProtocol, LendsMoreThanItsMemoryHoldsAndReportsWhereEachBlockIs) {
     EXPECT_EQ(report.getLost().size(), 0);
     for (const BlockHint block : report.getGainedOnDisk()) on_disk.insert(block);
   }
+  // While its last blocks are being written, a store has fewer slots to lend from.
+  wait_for(64, 0);
+  wait_until("a", [](auto answer) { return answer.getStore().getUnwrittenBlocks() == 0; });
   for (int32_t first = 0; first < 64; first += 2) {
     ASSERT_EQ(borrow(first), 2);
     EXPECT_TRUE(release(last_id));

@@ -272,6 +272,7 @@ TEST(JoinAdjacent, JoinsOnlyCopiesThatFollowOnInBothPoolsAndWantNoChecksum) {
                                   {30, 205, 5}, {35, 210, 5, true}, {40, 215, 5}};
   ucx::join_adjacent(copies);
   std::vector<uint64_t> sizes;
+  sizes.reserve(copies.size());
   for (const ByteCopy& copy : copies) sizes.push_back(copy.bytes);
   EXPECT_THAT(sizes, ElementsAre(15, 0, 0, 5, 5, 5, 5));
 }

@@ -118,10 +118,12 @@ def main() -> int:
             with Cluster(Path(folder, str(index)), model, **merged(settings, options.settings)) as cluster:
                 ideal = ideal or add_ideal(table, cluster, conversations)
                 cached, seconds = replay(cluster, conversations, header)
-                workers = [actor for actor in cluster.admin("status")["actors"] if "blocks" in actor]
+                workers = [
+                    actor for actor in cluster.admin("status")["actors"] if actor["pool"] in ("prefill", "decode")
+                ]
             computed = " ".join(str(worker["totals"]["computed_tokens"]) for worker in workers)
             cells = policy + (", with the header" if header else ""), cached, f"{cached / ideal:.1%}", computed
-            target = f">= {TARGET:.0%}" if policy == "cost" else ""
+            target = f">= {TARGET:.0%}" if policy == "cost" or "kv_store" in options.settings.get("pools", {}) else ""
             table.add(*cells, f"{seconds:.1f}", target=target, met=not target or cached >= TARGET * ideal)
     return table.show()
 
