@@ -27,7 +27,8 @@ Json worker_row(const Json& worker) {
   row["budget_bytes"] = count_at(worker, "/blocks/total") * block_bytes;
   row["used_bytes"] = blocks * block_bytes;
   row["blocks"] = blocks;
-  for (const std::string total : {"lent_blocks", "deposited_blocks", "failed_pulls"}) {
+  for (const std::string total :
+       {"evicted_blocks", "lent_blocks", "deposited_blocks", "undeposited_blocks", "failed_pulls"}) {
     row[total] = count_at(worker, "/totals/" + total);
   }
   return row;

@@ -34,7 +34,10 @@ BlockCounts BlockPool::counts() const {
 
 BlockLease BlockPool::allocate() {
   TROUPE_ASSERT(available() > 0);
-  if (free_.empty()) unname(evictable_.begin()->second);
+  if (free_.empty()) {
+    unname(evictable_.begin()->second);
+    ++evictions_;
+  }
   const BlockId id = free_.back();
   free_.pop_back();
   blocks_[id].leases = 1;

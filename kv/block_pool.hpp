@@ -57,6 +57,7 @@ class BlockPool {
 
   int32_t available() const { return static_cast<int32_t>(free_.size() + evictable_.size()); }
   BlockCounts counts() const;
+  uint64_t evictions() const { return evictions_; }
 
   // A block to write, evicting the least recently used if none is free. Needs available() > 0.
   BlockLease allocate();
@@ -101,6 +102,7 @@ class BlockPool {
   std::vector<CacheChange> changes_;
   std::vector<BlockRecord> fresh_;
   uint64_t uses_ = 0;
+  uint64_t evictions_ = 0;
 };
 
 }  // namespace troupe

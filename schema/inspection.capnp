@@ -90,6 +90,8 @@ struct Worker {
     expiredLeases @5 :UInt64;
     depositedBlocks @6 :UInt64;
     lentBlocks @7 :UInt64;
+    evictedBlocks @8 :UInt64;
+    undepositedBlocks @9 :UInt64;  # evicted before their turn, or given up because their store took none
   }
 
   struct Sequence {

@@ -101,7 +101,7 @@ struct ToWorker {
     resume @9 :Void;
     lend @10 :Lend;
     deposit @11 :Deposit;
-    deposited @12 :Void;
+    deposited @12 :List(UInt64);  # the blocks that the store still lacks, which the sender may offer again
     confirmed @13 :Bool;  # whether the deposit's lease had held until now
   }
 }

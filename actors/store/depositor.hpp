@@ -17,7 +17,8 @@
 namespace troupe {
 
 // Sends an actor's blocks to the stores, a few batches at a time. A block is pinned only while its batch is on its
-// way, so one that is evicted before its turn is simply not sent.
+// way, so one that is evicted before its turn is simply not sent. What a store does not take is offered again for as
+// long as that gets anywhere.
 class Depositor {
  public:
   struct Pinned {
@@ -45,7 +46,7 @@ class Depositor {
   void advance();
 
   // Pass on every `deposited` message and every lost actor.
-  void deposited(uint64_t id, const caf::actor& store);
+  void deposited(uint64_t id, const caf::actor& store, capnp::List<uint64_t>::Reader lacking);
   void lost(const caf::actor_addr& actor);
 
   // Blocks that are queued or on their way.
@@ -53,13 +54,17 @@ class Depositor {
   uint64_t sent_blocks() const { return sent_blocks_; }
   // A store that is out of reach has no backlog: it is offered its share when it answers.
   bool reaches_every_store() const;
-  uint64_t expired_batches() const { return expired_batches_; }
+  uint64_t dropped_blocks() const { return dropped_blocks_; }
+  // Whether a store was given up on, and has not been offered its share since.
+  bool left_a_store_short() const;
 
  private:
   struct Store {
     uint64_t seed = 0;
     std::deque<BlockRecord> queue;
     uint64_t last_turn = 0;
+    int32_t fruitless_batches = 0;  // in a row
+    bool left_short = false;
   };
   using Stores = std::map<std::string, Store>;
 
@@ -72,10 +77,13 @@ class Depositor {
   static const std::string& home_of(const Stores& stores, const BlockRecord& block);
   void enqueue(const BlockRecord& block);
   void offer_again(const std::function<bool(const BlockRecord&)>& is_wanted);
+  void drop_queue(Store& store);
   void abandon(const std::string& store);
   void begin_batch(const std::string& name, Store& store);
   void send_batch(uint64_t id, Pinned pinned);
   void end_batch(uint64_t id);
+  // Ends a batch of which the store took all but `lacking`.
+  void settle_batch(uint64_t id, const std::vector<BlockRecord>& lacking, bool fruitful);
 
   Actor& owner_;
   Source source_;
@@ -86,7 +94,7 @@ class Depositor {
   size_t offered_again_ = 0;  // the backlog after the last such offer, which the source's own size bounds
   uint64_t turns_ = 0;
   uint64_t sent_blocks_ = 0;
-  uint64_t expired_batches_ = 0;
+  uint64_t dropped_blocks_ = 0;
 };
 
 }  // namespace troupe

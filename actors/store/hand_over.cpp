@@ -41,7 +41,7 @@ HandOver::Outcome HandOver::advance() {
     if (waiting) owner_.after(longest_wait_for_heirs, [this, wait = waits_] { gave_up_ = gave_up_ || wait == waits_; });
   }
   if (depositor_.backlog() > 0 || (waiting && !gave_up_)) return Outcome::under_way;
-  return has_heirs_ && !waiting && depositor_.expired_batches() == 0 ? Outcome::whole : Outcome::partial;
+  return has_heirs_ && !waiting && !depositor_.left_a_store_short() ? Outcome::whole : Outcome::partial;
 }
 
 bool HandOver::gather(Batch& batch) {

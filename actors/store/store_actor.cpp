@@ -88,7 +88,7 @@ void StoreActor::receive(msg::ToWorker::Reader message) {
     case msg::ToWorker::CONFIRMED:
       return confirm(id, message.getConfirmed());
     case msg::ToWorker::DEPOSITED:
-      return hand_over_->depositor().deposited(id, sender());
+      return hand_over_->depositor().deposited(id, sender(), message.getDeposited());
     default:
       return;
   }

@@ -51,6 +51,7 @@ class StoreActor : public ChildActor {
     caf::actor sender;  // null once it has gone
     PoolAddress pool;
     std::vector<Incoming> blocks;
+    std::vector<BlockHint> lacking;  // wanted, and not pulled
     Stage stage = Stage::waiting;
     bool overdue = false;
   };
@@ -94,8 +95,10 @@ class StoreActor : public ChildActor {
 
   void queue_deposit(uint64_t id, msg::Deposit::Reader offered);
   void serve_deposits();
-  // Whether every block that is worth pulling has a slot.
+  // Whether the pull should start: the sender offers again what gets no slot.
   bool find_slots(Deposit& deposit);
+  bool wants(const Incoming& block) const { return !block.cleared && store_->find(block.record.name) == nullptr; }
+  void answer_deposit(const caf::actor& sender, uint64_t id, const std::vector<BlockHint>& lacking);
   void pull(uint64_t id, Deposit& deposit);
   void end_pull(uint64_t id, const Result<std::vector<uint64_t>>& checksums);
   void confirm(uint64_t id, bool lease_held);

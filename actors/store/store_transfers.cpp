@@ -12,6 +12,10 @@ constexpr size_t most_waiting = 4096;
 // So that counts of tokens fit their type.
 constexpr int32_t last_first_block = 1 << 24;
 
+BlockName name_of(msg::Deposit::Block::Reader block) {
+  return {wire::to_digest(block.getKey()), block.getGroup()};
+}
+
 }  // namespace
 
 void StoreActor::lend(uint64_t id, msg::Lend::Reader wanted) {
@@ -64,11 +68,13 @@ void StoreActor::offer(uint64_t id, Lending& lending) {
 
 void StoreActor::queue_deposit(uint64_t id, msg::Deposit::Reader offered) {
   if (assignment().getDraining() || waiting_deposits_.size() >= most_waiting || deposits_.contains(id)) {
-    return reply<msg::ToWorker>(sender(), id, [](auto out) { out.setDeposited(); });
+    std::vector<BlockHint> all;
+    for (const auto block : offered.getBlocks()) all.push_back(name_of(block).hint());
+    return answer_deposit(sender(), id, all);
   }
   Deposit deposit{sender(), {offered.getPoolIncarnation(), wire::to_string(offered.getPoolAddress())}};
   for (const auto block : offered.getBlocks()) {
-    const BlockName name{wire::to_digest(block.getKey()), block.getGroup()};
+    const BlockName name = name_of(block);
     if (block.getSlot() < 0) continue;
     deposit.blocks.push_back({{name, block.getParent(), block.getAnchor(), block.getTenant()}, block.getSlot()});
     // Now, so that room for the new blocks is not made by evicting the ones that they follow.
@@ -90,6 +96,9 @@ void StoreActor::serve_deposits() {
     if (entry == deposits_.end()) continue;
     auto& [id, deposit] = *entry;
     if (!find_slots(deposit) && !deposit.overdue) return;
+    for (const Incoming& block : deposit.blocks) {
+      if (!block.slot && wants(block)) deposit.lacking.push_back(block.record.name.hint());
+    }
     std::erase_if(deposit.blocks, [](const Incoming& block) { return !block.slot; });
     pull(id, deposit);
   }
@@ -98,13 +107,17 @@ void StoreActor::serve_deposits() {
 bool StoreActor::find_slots(Deposit& deposit) {
   int32_t taken = 0;
   for (Incoming& block : deposit.blocks) {
-    if (!block.slot && (block.cleared || store_->find(block.record.name) != nullptr)) continue;
+    if (!block.slot && !wants(block)) continue;
     if (!block.slot) block.slot = store_->allocate();
     // With nothing else pinned, waiting would free no slot.
-    if (!block.slot) return store_->counts().slots.pinned == taken;
+    if (!block.slot) return taken >= store_->part_blocks() || store_->counts().slots.pinned == taken;
     ++taken;
   }
   return true;
+}
+
+void StoreActor::answer_deposit(const caf::actor& sender, uint64_t id, const std::vector<BlockHint>& lacking) {
+  reply<msg::ToWorker>(sender, id, [&](auto out) { out.setDeposited(wire::array(lacking)); });
 }
 
 void StoreActor::pull(uint64_t id, Deposit& deposit) {
@@ -127,8 +140,9 @@ void StoreActor::end_pull(uint64_t id, const Result<std::vector<uint64_t>>& chec
   if (!checksums) {
     ++totals_.failed_pulls;
     spdlog::warn("a deposit could not be pulled: {}", checksums.error().message);
+    for (const Incoming& block : deposit.blocks) deposit.lacking.push_back(block.record.name.hint());
   }
-  if (deposit.sender) reply<msg::ToWorker>(deposit.sender, id, [](auto out) { out.setDeposited(); });
+  if (deposit.sender) answer_deposit(deposit.sender, id, deposit.lacking);
   if (!checksums || !deposit.sender || deposit.blocks.empty()) return void(deposits_.erase(id));
   for (size_t i = 0; i < deposit.blocks.size(); ++i) deposit.blocks[i].checksum = (*checksums)[i];
   deposit.stage = Deposit::Stage::pulled;

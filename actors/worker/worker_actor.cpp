@@ -41,6 +41,7 @@ void WorkerActor::peer_lost(const caf::actor_addr& actor) {
 }
 
 ChildActor::Condition WorkerActor::advance() {
+  spare_fresh_blocks();
   // The next step starts before anything is sent, so that the device waits as little as it can.
   const bool was_short = scheduler_.short_of_blocks();
   if (!stepping_) begin_step();
@@ -76,7 +77,7 @@ void WorkerActor::receive(msg::ToWorker::Reader message) {
     case msg::ToWorker::LEND:
       return lend(id, message.getLend());
     case msg::ToWorker::DEPOSITED:
-      return depositor_.deposited(id, sender());
+      return depositor_.deposited(id, sender(), message.getDeposited());
     case msg::ToWorker::DEPOSIT:
     case msg::ToWorker::CONFIRMED:
       return;

@@ -28,6 +28,8 @@ struct WorkerParts {
   std::function<void(int32_t threads, const std::vector<int32_t>& cores)> use_cores;
   Duration lease = std::chrono::seconds(30);
   Duration pull_timeout = std::chrono::seconds(20);
+  // How long new blocks are kept from eviction for a store to take them, and so the most that a prompt waits for that.
+  Duration longest_sparing = std::chrono::milliseconds(100);
 };
 
 // A prefill or decode worker: its pool only tells routers what to send it. It does as each sequence's request actor
@@ -67,6 +69,7 @@ class WorkerActor : public ChildActor {
   void lend(SequenceId id, msg::Lend::Reader wanted);
   void offer(SequenceId id, const KvOffer& kv);
   Depositor::Source deposit_source();
+  void spare_fresh_blocks();
 
   void begin_step();
   void watch_steps(uint64_t steps_begun);
@@ -82,6 +85,7 @@ class WorkerActor : public ChildActor {
   // After the scheduler, whose blocks they pin.
   std::unordered_map<SequenceId, Loan> loans_;
   Depositor depositor_;
+  std::map<uint64_t, std::vector<BlockLease>> spared_;
   std::unordered_map<SequenceId, Owner> owners_;
   std::map<caf::actor_addr, std::set<SequenceId>> sequences_of_;
   std::set<caf::actor> routers_;
@@ -89,6 +93,7 @@ class WorkerActor : public ChildActor {
   std::pair<int32_t, std::vector<int32_t>> cores_;
   Totals totals_;
   uint64_t reports_ = 0;
+  uint64_t sparings_ = 0;
   bool stepping_ = false;
   bool load_changed_ = false;
   bool settled_ = true;

@@ -83,6 +83,8 @@ void WorkerActor::inspect(msg::Worker::Builder out) {
   totals.setFailedPulls(totals_.failed_pulls);
   totals.setExpiredLeases(totals_.expired_leases);
   totals.setDepositedBlocks(depositor_.sent_blocks());
+  totals.setUndepositedBlocks(depositor_.dropped_blocks());
+  totals.setEvictedBlocks(scheduler_.pool().evictions());
   totals.setLentBlocks(totals_.lent_blocks);
   out.setBlocksToDeposit(static_cast<int32_t>(depositor_.backlog()));
 

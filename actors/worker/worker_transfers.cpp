@@ -1,4 +1,4 @@
-// KV into and out of a worker's pool. None of it waits for a step, and no step waits for it.
+// KV into and out of a worker's pool. None of it waits for a step, and no running sequence waits for it.
 
 #include <spdlog/spdlog.h>
 
@@ -83,6 +83,20 @@ void WorkerActor::offer(SequenceId id, const KvOffer& kv) {
     totals_.expired_leases += owners_.count(id);
     drop(id);
   });
+}
+
+// Or a waiting prompt would evict a finished sequence's last blocks in the moment that they were made.
+void WorkerActor::spare_fresh_blocks() {
+  BlockPool& pool = scheduler_.pool();
+  const std::vector<BlockRecord> fresh = pool.take_fresh();
+  depositor_.add(fresh);
+  if (depositor_.backlog() == 0) return spared_.clear();
+  if (fresh.empty()) return;
+  std::vector<BlockLease>& leases = spared_[++sparings_];
+  for (const BlockRecord& block : fresh) {
+    if (pool.holds(block.name)) leases.push_back(pool.borrow(block.name));
+  }
+  after(parts_.longest_sparing, [this, sparing = sparings_] { spared_.erase(sparing); });
 }
 
 Depositor::Source WorkerActor::deposit_source() {

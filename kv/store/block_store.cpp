@@ -138,7 +138,7 @@ uint64_t BlockStore::clear(std::optional<uint64_t> tenant) {
   drop_if([&](const Entry& entry) { return !tenant || entry.block.record.tenant == *tenant; }, &BlockStore::drop);
   const size_t dropped = before - entries_.size();
   if (disk_) {
-    disk_->remove_unindexed();
+    disk_->clear_unindexed(tenant);
     disk_->sync();
     disk_->wait();
   }

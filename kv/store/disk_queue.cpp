@@ -11,11 +11,21 @@ namespace {
 
 constexpr double bytes_to_average = 256 * MiB;
 
+// A sandbox may let a ring be made and then refuse its use.
+bool works(io_uring* ring) {
+  io_uring_prep_nop(io_uring_get_sqe(ring));
+  if (io_uring_submit(ring) != 1) return false;
+  io_uring_cqe* completion = nullptr;
+  if (io_uring_wait_cqe(ring, &completion) != 0) return false;
+  io_uring_cqe_seen(ring, completion);
+  return true;
+}
+
 std::unique_ptr<io_uring> open_ring() {
   auto ring = std::make_unique<io_uring>();
   if (io_uring_queue_init(DiskQueue::depth, ring.get(), 0) != 0) return nullptr;
   // This feature came in the same kernel as plain reads and writes.
-  if ((ring->features & IORING_FEAT_RW_CUR_POS) != 0) return ring;
+  if ((ring->features & IORING_FEAT_RW_CUR_POS) != 0 && works(ring.get())) return ring;
   io_uring_queue_exit(ring.get());
   return nullptr;
 }

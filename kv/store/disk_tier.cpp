@@ -22,6 +22,15 @@ std::error_code remove_files(const std::vector<fs::path>& files) {
   return error;
 }
 
+std::error_code clear_folder(StoreFolder& folder, std::optional<uint64_t> tenant) {
+  if (!tenant) return folder.remove();
+  std::error_code last;
+  for (const auto& [number, file] : folder.segment_files()) {
+    if (const auto error = erase_tenant(file, *tenant)) last = error;
+  }
+  return last;
+}
+
 }  // namespace
 
 DiskTier::DiskTier(StoreFolder folder, const BlockFormat& format, const DiskOptions& options)
@@ -184,9 +193,18 @@ void DiskTier::sync() {
   change_folder([this] { return sync_path(folder_.path()); });
 }
 
-void DiskTier::remove_unindexed() {
-  change_folder([files = make_room(budget_bytes_ + 1)] { return remove_files(files); });
-  change_folder([this] { return folder_.remove_unused_neighbours(); });
+void DiskTier::clear_unindexed(std::optional<uint64_t> tenant) {
+  if (!tenant) change_folder([files = make_room(budget_bytes_ + 1)] { return remove_files(files); });
+  for (const auto& [number, bytes] : foreign_) {
+    change_folder([file = folder_.segment_file(number), tenant = *tenant] { return erase_tenant(file, tenant); });
+  }
+  change_folder([this, tenant] {
+    std::error_code last;
+    for (StoreFolder& neighbour : folder_.unused_neighbours()) {
+      if (const auto error = clear_folder(neighbour, tenant)) last = error;
+    }
+    return last;
+  });
 }
 
 void DiskTier::retire() {

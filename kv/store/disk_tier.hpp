@@ -67,8 +67,8 @@ class DiskTier {
   bool idle() const { return queue_.idle() && records_.empty(); }
   void wait() { queue_.wait(); }
 
-  // Removes the files whose blocks are in no store's index: other models' segments, and folders that no store has.
-  void remove_unindexed();
+  // Clears one tenant, or all, from the files in no store's index: other models' segments, and folders with no store.
+  void clear_unindexed(std::optional<uint64_t> tenant);
   // Removes every file; the tier then stays empty.
   void retire();
 

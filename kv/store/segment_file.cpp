@@ -24,6 +24,21 @@ std::error_code set_shape(const Descriptor& file, const BlockFormat& format, con
                                                                                : last_system_error();
 }
 
+bool erase_records(const std::filesystem::path& file, uint64_t tenant) {
+  const Descriptor in(file, O_RDONLY | O_NONBLOCK);
+  SegmentHeaderBytes start{};
+  if (!in || pread(in.number(), start.data(), start.size(), 0) < 0) return false;
+  const auto format = decode_segment_format(start);
+  if (!format) return false;
+  const SegmentContents contents = read_segment(file, *format, UINT64_MAX);
+  if (contents.header.kind != SegmentHeader::Kind::usable) return false;
+  SlotRecords records;
+  for (const auto& [slot, block] : contents.blocks) {
+    if (block.record.tenant == tenant) records.emplace_back(slot, RecordBytes{});
+  }
+  return records.empty() || (!write_records(file, records) && !sync_path(file));
+}
+
 }  // namespace
 
 SegmentContents read_segment(const std::filesystem::path& file, const BlockFormat& format, uint64_t byte_limit) {
@@ -79,6 +94,13 @@ std::error_code write_records(const std::filesystem::path& file, const SlotRecor
     }
   }
   return {};
+}
+
+std::error_code erase_tenant(const std::filesystem::path& file, uint64_t tenant) {
+  if (erase_records(file, tenant)) return {};
+  std::error_code error;
+  std::filesystem::remove(file, error);
+  return error;
 }
 
 std::error_code sync_path(const std::filesystem::path& path) {

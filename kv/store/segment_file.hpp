@@ -28,6 +28,9 @@ std::error_code resize_segment(const std::filesystem::path& file, const BlockFor
 using SlotRecords = std::vector<std::pair<uint32_t, RecordBytes>>;
 std::error_code write_records(const std::filesystem::path& file, const SlotRecords& records);
 
+// Of any model's segment, for good. One that cannot be read or changed may hold that tenant's blocks, so it goes.
+std::error_code erase_tenant(const std::filesystem::path& file, uint64_t tenant);
+
 // Of a file or a folder.
 std::error_code sync_path(const std::filesystem::path& path);
 

@@ -101,6 +101,14 @@ SegmentHeader decode_segment_header(const BlockFormat& format, const SegmentHead
   });
 }
 
+std::optional<BlockFormat> decode_segment_format(const SegmentHeaderBytes& bytes) {
+  const auto start = std::bit_cast<FileStart>(bytes);
+  if (start.magic != FileStart().magic || start.version != FileStart().version) return std::nullopt;
+  return unseal<msg::SegmentHeader>(start.header, [](msg::SegmentHeader::Reader in) {
+    return in.getBlockBytes() > 0 ? std::optional(format_of(in)) : std::nullopt;
+  });
+}
+
 RecordBytes encode_record(const BlockFormat& format, const StoredBlock& block) {
   return std::bit_cast<RecordBytes>(seal<msg::SlotRecord>(format, [&](msg::SlotRecord::Builder out) {
     write_digest(out.getKey(), block.record.name.key);

@@ -46,6 +46,8 @@ struct SegmentHeader {
 
 SegmentHeaderBytes encode_segment_header(const BlockFormat& format, const SegmentShape& shape);
 SegmentHeader decode_segment_header(const BlockFormat& format, const SegmentHeaderBytes& bytes);
+// Nothing for a header that is damaged or of another version.
+std::optional<BlockFormat> decode_segment_format(const SegmentHeaderBytes& bytes);
 
 RecordBytes encode_record(const BlockFormat& format, const StoredBlock& block);
 // Nothing for a record that is empty, damaged or of another format.

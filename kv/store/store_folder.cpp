@@ -106,13 +106,13 @@ std::error_code StoreFolder::remove() {
   return {};
 }
 
-std::error_code StoreFolder::remove_unused_neighbours() const {
+std::vector<StoreFolder> StoreFolder::unused_neighbours() const {
+  std::vector<StoreFolder> neighbours;
   for (const auto& [number, path] : numbered_entries(path_.parent_path(), "")) {
     StoreFolder neighbour(path);
-    if (neighbour.lock()) continue;
-    if (const auto error = neighbour.remove()) return error;
+    if (!neighbour.lock()) neighbours.push_back(std::move(neighbour));
   }
-  return {};
+  return neighbours;
 }
 
 }  // namespace troupe

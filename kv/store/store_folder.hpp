@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <vector>
 
 #include "base/error.hpp"
 #include "kv/store/descriptor.hpp"
@@ -22,8 +23,8 @@ class StoreFolder {
   // Makes and locks the folder again if it was deleted.
   std::error_code restore();
   std::error_code remove();
-  // Removes the folders beside this one that no store has.
-  std::error_code remove_unused_neighbours() const;
+  // The folders beside this one that no store has, locked.
+  std::vector<StoreFolder> unused_neighbours() const;
 
  private:
   explicit StoreFolder(std::filesystem::path path) : path_(std::move(path)) {}

@@ -28,6 +28,11 @@ class SlowFabric {
     held_ = true;
   }
 
+  void fail_next(int32_t pulls) {
+    const std::scoped_lock lock(mutex_);
+    failures_ = pulls;
+  }
+
   void wait_for_pulls(size_t count) {
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [&] { return waiting_.size() >= count; });
@@ -69,7 +74,7 @@ class SlowFabric {
 
   void submit(Pull pull) {
     const std::scoped_lock lock(mutex_);
-    if (!held_) return finish(pull, Fault::none);
+    if (!held_) return finish(pull, failures_-- > 0 ? Fault::fail_halfway : Fault::none);
     waiting_.push_back(std::move(pull));
     arrived_.notify_all();
   }
@@ -91,6 +96,7 @@ class SlowFabric {
   std::deque<std::vector<std::byte>> pools_;
   std::vector<Pull> waiting_;
   bool held_ = false;
+  int32_t failures_ = 0;
 };
 
 }  // namespace troupe::test

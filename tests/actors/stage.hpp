@@ -73,12 +73,14 @@ class Stage : public testing::Test, public Dialer {
                                                                            .meter = RateMeter(work),
                                                                            .transport = transport,
                                                                            .executor = executors.back(),
-                                                                           .lease = lease});
+                                                                           .lease = lease,
+                                                                           .longest_sparing = longest_sparing});
     members.push_back(id);
   }
 
   void open(Disaggregate disaggregate) {
-    actors["router"] = system.spawn<RouterActor>(setup_of("router", Pool::router, disaggregate), RouterParts{work, layout, desk});
+    actors["router"] =
+        system.spawn<RouterActor>(setup_of("router", Pool::router, disaggregate), RouterParts{work, layout, desk});
     desk->attach(actors["router"]);
   }
 
@@ -92,12 +94,14 @@ class Stage : public testing::Test, public Dialer {
         if (const auto* text = std::get_if<event::Text>(&event)) {
           for (const SampledToken& token : text->tokens) outcome.tokens.push_back(token.token);
         }
-        if (const auto* completed = std::get_if<event::Completed>(&event)) ended->set_value({outcome.tokens, completed->usage});
+        if (const auto* completed = std::get_if<event::Completed>(&event))
+          ended->set_value({outcome.tokens, completed->usage});
         if (const auto* failed = std::get_if<event::Failed>(&event)) ended->set_value({.error = failed->error.message});
       }
     };
     call.ticket = desk->start(
-        {.id = call.id, .prompts = {prompt}, .sampling = {.seed = seed, .top_logprobs = 0}, .max_tokens = max_tokens}, sink);
+        {.id = call.id, .prompts = {prompt}, .sampling = {.seed = seed, .top_logprobs = 0}, .max_tokens = max_tokens},
+        sink);
     return call;
   }
 
@@ -114,7 +118,8 @@ class Stage : public testing::Test, public Dialer {
     const caf::scoped_actor self(system);
     self->send(actors.at(id), Packet<msg::ToChild>::make([&](auto message) { fill(message.initQuery()); }));
     Packet<msg::Answer> answer;
-    self->receive([&](const Packet<msg::ToAgent>& reply) { answer = Packet<msg::Answer>::copy_of((*reply).getAnswer()); });
+    self->receive(
+        [&](const Packet<msg::ToAgent>& reply) { answer = Packet<msg::Answer>::copy_of((*reply).getAnswer()); });
     return answer;
   }
 
@@ -140,17 +145,26 @@ class Stage : public testing::Test, public Dialer {
 
   const KvLayout layout = HashModel::layout();
   // Of a model for which fetching clearly beats computing.
-  const WorkModel work{{.vocab_size = 512, .hidden_size = 4096, .mlp_size = 16384, .heads = 32, .kv_heads = 1, .head_dim = 2, .layer_windows = std::vector<int32_t>(32)}};
+  const WorkModel work{{.vocab_size = 512,
+                        .hidden_size = 4096,
+                        .mlp_size = 16384,
+                        .heads = 32,
+                        .kv_heads = 1,
+                        .head_dim = 2,
+                        .layer_windows = std::vector<int32_t>(32)}};
   SlowFabric fabric;
   // These outlive the actors, whose last handle may be in one of their jobs.
   std::vector<std::shared_ptr<Executor>> executors;
   caf::actor_system_config config;
   caf::actor_system system{config.set("scheduler.policy", caf::atom("sharing"))};
   std::shared_ptr<FrontDesk> desk = std::make_shared<FrontDesk>(
-      "router", std::make_shared<Tokenizer>(must(Tokenizer::load(fixture("fixtures/tokenizers/chatml/tokenizer.json")))), Digest{}, 4096);
+      "router",
+      std::make_shared<Tokenizer>(must(Tokenizer::load(fixture("fixtures/tokenizers/chatml/tokenizer.json")))),
+      Digest{}, 4096);
   std::map<std::string, caf::actor> actors;
   std::vector<std::string> members;
   std::vector<std::string> stores;
+  Duration longest_sparing = std::chrono::milliseconds(100);
   int32_t calls = 0;
 };
 

@@ -58,7 +58,7 @@ struct StoreProtocol : Stage {
   }
 
   void deposit_chain() {
-    for (int32_t first = 0; first < std::ssize(chain); first += 4) end_deposit(begin_deposit(first, first + 4));
+    for (int32_t first = 0; first < std::ssize(chain); first += 2) end_deposit(begin_deposit(first, first + 2));
   }
 
   // Checks the bytes of what is offered, and returns how many blocks that is.
@@ -202,6 +202,9 @@ TEST_F(StoreProtocol, ARetiringStoreHandsEveryBlockOverAndRemovesItsFiles) {
   wait_for(64, 0);
   drain_until_settled({"b", "c"}, false);
   EXPECT_TRUE(std::filesystem::is_empty(folder.path() / "a"));
+  // A loan settles for fewer blocks while slots wait for the disk.
+  for (const char* id : {"b", "c"})
+    wait_until(id, [](auto answer) { return answer.getStore().getBlocks().getPinned() == 0; });
   std::map<std::string, int32_t> lent;
   for (int32_t first = 0; first < 64; first += 2) {
     for (const char* id : {"b", "c"}) {
@@ -211,6 +214,69 @@ TEST_F(StoreProtocol, ARetiringStoreHandsEveryBlockOverAndRemovesItsFiles) {
   }
   EXPECT_EQ(lent["b"] + lent["c"], 64);
   EXPECT_GT(lent["b"] * lent["c"], 0);
+}
+
+TEST_F(StoreProtocol, AHandOverOutlastsFailedPullsAndAnHeirWithLittleMemory) {
+  start_store("a", 64);
+  start_store("b", 4);
+  deposit_chain();
+  wait_for(64, 0);
+  fabric.fail_next(2);
+  drain_until_settled({"b"}, false);
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path() / "a"));
+  wait_for(64, 0, "b");
+  for (int32_t first = 0; first < 64; ++first) {
+    EXPECT_EQ(borrow(first, "b"), 1);
+    release(last_id, "b");
+  }
+}
+
+TEST_F(StoreProtocol, ARetiringStoreKeepsItsFilesUnlessItsHeirsTookEverything) {
+  for (const char* id : {"a", "b"}) start_store(id, 8);
+  deposit_chain();
+  wait_for(64, 0);
+  fabric.fail_next(3);
+  drain_until_settled({"b"}, false);
+  std::filesystem::copy(folder.path() / "a", folder.path() / "copy", std::filesystem::copy_options::recursive);
+  start_store("copy", 256);
+  EXPECT_EQ(borrow(0, "copy"), 64);
+}
+
+TEST_F(StoreProtocol, AWorkerOffersAgainWhatAStoreLacksAndCountsWhatItGivesUp) {
+  start_store("a", 4);
+  stores = {"a"};
+  add_worker("decode", Pool::decode, 256);
+  open(Disaggregate::never);
+  const auto deposit_totals = [&](int32_t blocks, uint64_t number) {
+    const auto prompt = random_prompt(blocks * block_tokens + 1, number);
+    expect_reference(send(prompt, 1), prompt, 1);
+    wait_for(64, 0);
+    wait_until_clean({"decode"});
+    const auto answer = ask("decode", [](auto query) { query.setInspect(); });
+    const auto totals = (*answer).getWorker().getTotals();
+    return std::pair(totals.getDepositedBlocks(), totals.getUndepositedBlocks());
+  };
+  fabric.fail_next(2);
+  EXPECT_THAT(deposit_totals(64, 1), testing::Pair(64, 0));
+  fabric.fail_next(1000);
+  EXPECT_THAT(deposit_totals(10, 2), testing::Pair(64, 10));
+}
+
+TEST_F(StoreProtocol, QueuedPromptsDoNotEvictBlocksThatAreOnTheirWayToAStore) {
+  start_store("a", 8);
+  stores = {"a"};
+  longest_sparing = 10min;
+  add_worker("decode", Pool::decode, 12);
+  open(Disaggregate::never);
+  const auto prompt = [](uint64_t number) { return random_prompt(10 * block_tokens + 1, number); };
+  // Once this has been stored, the worker is linked to the store.
+  expect_reference(send(prompt(0), 1), prompt(0), 1);
+  wait_for(10, 0);
+  std::vector<Call> queued;
+  for (uint64_t number = 1; number < 8; ++number) queued.push_back(send(prompt(number), 1));
+  for (uint64_t number = 1; number < 8; ++number) expect_reference(std::move(queued[number - 1]), prompt(number), 1);
+  wait_until_clean({"decode"});
+  EXPECT_EQ((*ask("decode", [](auto query) { query.setInspect(); })).getWorker().getTotals().getDepositedBlocks(), 80);
 }
 
 TEST_F(StoreProtocol, AStoppingStoreFlushesAndTakesNoMoreDeposits) {

@@ -55,7 +55,7 @@ const char* const caching_actors = R"([
   {"id": "router-2", "pool": "router", "totals": {"prompt_tokens": 0, "reused_tokens": null}},
   {"id": "router-3", "pool": "router", "error": "killed"},
   {"id": "decode-0", "pool": "decode", "block_bytes": 1024, "blocks": {"total": 8, "free": 5, "cached": 2, "pinned": 1},
-   "totals": {"lent_blocks": 4, "deposited_blocks": 5, "failed_pulls": 6}},
+   "totals": {"evicted_blocks": 9, "lent_blocks": 4, "deposited_blocks": 5, "undeposited_blocks": 2, "failed_pulls": 6}},
   {"id": "decode-1", "pool": "decode", "error": "killed"},
   {"id": "kv_store-0", "pool": "kv_store", "state": "ready",
    "memory": {"budget_bytes": 4096, "used_bytes": 2048, "blocks": 2, "hit_blocks": 7, "evicted_blocks": 8},
@@ -74,9 +74,9 @@ peer    10             1.0%
 memory  50             5.0%
 disk    25             2.5%
 
-WORKER    USE             BLOCKS  LENT BLOCKS  DEPOSITED BLOCKS  FAILED PULLS  ERROR
-decode-0  3 KiB of 8 KiB  3       4            5                 6             -
-decode-1  -               -       -            -                 -             killed
+WORKER    USE             BLOCKS  EVICTED BLOCKS  LENT BLOCKS  DEPOSITED BLOCKS  UNDEPOSITED BLOCKS  FAILED PULLS  ERROR
+decode-0  3 KiB of 8 KiB  3       9               4            5                 2                   6             -
+decode-1  -               -       -               -            -                 -                   -             killed
 
 STORE       TIER    USE             BLOCKS  HIT BLOCKS  EVICTED BLOCKS
 kv_store-0  memory  2 KiB of 4 KiB  2       7           8

@@ -14,6 +14,13 @@ from harness.completions import complete, random_prompt
 PROMPT_TOKENS = 330
 CACHEABLE = 320
 WORKER = {"threads": 1, "kv_cache": "1536KiB"}
+WINDOWS = {
+    "architectures": ["Qwen2ForCausalLM"],
+    "model_type": "qwen2",
+    "use_sliding_window": True,
+    "sliding_window": 70,
+    "max_window_layers": 4,
+}
 STORE = {"memory": "2MiB", "disk": "64MiB"}
 
 
@@ -241,6 +248,49 @@ def test_resizing_the_store_pool_loses_nothing(start, small_model):
         assert again == replies
         assert [reply.cached_tokens for reply in again] == [CACHEABLE] * 24
     assert [store["stored_blocks"] for store in stores_of(cluster)] == [240]
+
+
+def test_a_store_with_less_memory_than_a_deposit_takes_every_block(start, small_model):
+    cluster = start(small_model, pools=pools(memory="256KiB") | {"decode": {"threads": 1, "kv_cache": "4MiB"}})
+    replies = fill(cluster, 12)
+    [worker] = cluster.admin("cache", "stats")["workers"]
+    assert (worker["deposited_blocks"], worker["undeposited_blocks"]) == (120, 0)
+    assert worker["evicted_blocks"] >= 120 - 64
+    again = fill(cluster, 12)
+    assert again == replies
+    assert [reply.cached_tokens for reply in again] == [CACHEABLE] * 12
+
+
+def test_a_sliding_window_model_resumes_from_disk_at_any_length(start, reference, tmp_path):
+    model = models.random_model(tmp_path / "model", models.SMALL | WINDOWS)
+    cluster = start(model, pools=pools())
+    fill(cluster, 6)
+    for number, size in enumerate([PROMPT_TOKENS + 20, 200, 40]):
+        restart(cluster)
+        turn = random_prompt(size, number)
+        reply = complete(cluster, turn, 8)
+        assert reply == reference(model, turn, 8)
+        assert cluster.admin("trace", reply.request_id)["reused_tokens"]["disk"] == min(size // 32 * 32, CACHEABLE)
+
+
+def test_long_prompts_spread_over_stores_and_outlast_a_scale_down_on_tcp(start, small_model, monkeypatch):
+    monkeypatch.setenv("UCX_TLS", "tcp")
+    monkeypatch.setenv("UCX_NET_DEVICES", "lo")
+    # Three runs of blocks each, of which the worker holds one prompt's.
+    prompts = [random_prompt(4200, number) for number in range(2)]
+    cluster = start(small_model, pools=pools(stores=4) | {"decode": {"threads": 1, "kv_cache": "8448KiB"}})
+    replies = [complete(cluster, tokens, 4) for tokens in prompts]
+    flush(cluster)
+    assert sum(store["stored_blocks"] > 0 for store in stores_of(cluster)) > 1
+    for replicas in (4, 2, 1):
+        cluster.admin("scale", "kv_store", replicas)
+        again = [complete(cluster, tokens, 4) for tokens in prompts]
+        assert again == replies
+        assert [reply.cached_tokens for reply in again] == [4192] * 2
+        flush(cluster)
+    assert len(list((cluster.folder / "state/kv").iterdir())) == 1
+    [pair] = cluster.admin("doctor", "--fabric")["fabric"]
+    assert all("tcp" in link["transport"] for link in [pair, *cluster.admin("inspect", "decode-0")["peers"]])
 
 
 def test_blocks_expire_at_the_maximum_age(start, small_model):

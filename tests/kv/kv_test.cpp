@@ -61,6 +61,7 @@ TEST(BlockPool, EvictsLeavesBeforeTheirParentsAndReportsIt) {
 
   const BlockLease free_block = pool.allocate();
   const BlockLease evicted = pool.allocate();
+  EXPECT_EQ(pool.evictions(), 1);
   EXPECT_THAT(pool.take_changes(),
               testing::ElementsAre(testing::FieldsAre(BlockName{keys_of(tokens)[2]}.hint(), false)));
   SequenceKv again(pool, layout, {}, 0);

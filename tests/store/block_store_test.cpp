@@ -1,3 +1,8 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include "tests/store/rig.hpp"
 #include "tests/support/hash_model.hpp"
 
@@ -124,7 +129,6 @@ TEST(BlockStore, ClearedBlocksStayGoneWhateverWasUnderWay) {
   rig.put(kept);
   rig.put({cleared[0], cleared[1], cleared[2]});
   rig.restart();
-  write_file(rig.root() / "5/0.segment", read_file(rig.segment(0)));
   {
     const SlotLease being_read = rig.store->fetch(cleared[0].name);
     for (int32_t i = 3; i < 12; ++i) ASSERT_TRUE(rig.try_put(cleared[i]));
@@ -134,12 +138,72 @@ TEST(BlockStore, ClearedBlocksStayGoneWhateverWasUnderWay) {
   }
   rig.store->wait_for_disk();
   EXPECT_EQ(rig.store->counts().slots.free, 16);
-  EXPECT_FALSE(fs::exists(rig.root() / "5"));
   rig.start();
   EXPECT_EQ(rig.store->records(), kept);
   EXPECT_EQ(rig.store->clear(std::nullopt), 3);
   rig.start();
   EXPECT_EQ(rig.store->counts().blocks, 0);
+}
+
+TEST(BlockStore, ClearingATenantReachesFilesInNoIndexAndSparesOtherTenants) {
+  StoreRig rig({});
+  const Chain kept = chain_of("kept", 3, 1);
+  rig.put(kept);
+  rig.put(chain_of("cleared", 3, 2));
+  rig.restart();
+  const fs::path neighbour = rig.root() / "5";
+  const StoreRig::Settings first_model = std::exchange(rig.settings, {.block_bytes = 8 * KiB, .model = "other"});
+  rig.start();
+  write_file(neighbour / "0.segment", read_file(rig.segment(0)));
+  write_file(neighbour / "1.segment", "TROUPEKV of a later version");
+  EXPECT_EQ(rig.store->clear(2), 0);
+  EXPECT_FALSE(fs::exists(neighbour / "1.segment"));
+
+  rig.settings = first_model;
+  rig.store.reset();
+  fs::rename(neighbour, rig.folder.path() / "aside");
+  rig.start();
+  EXPECT_EQ(rig.store->records(), kept);
+  fs::copy(rig.folder.path() / "aside", neighbour);
+  rig.store->clear(std::nullopt);
+  EXPECT_FALSE(fs::exists(neighbour));
+
+  rig.store.reset();
+  fs::remove_all(rig.root() / "0");
+  fs::rename(rig.folder.path() / "aside", neighbour);
+  rig.start();
+  EXPECT_EQ(rig.store->records(), kept);
+}
+
+// For this thread and those that it starts. With `flags`, only calls whose third argument has one of them.
+bool refuse(uint32_t call, uint32_t error, uint32_t flags = 0) {
+  std::array<sock_filter, 6> rules{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, flags, 0, static_cast<uint8_t>(flags != 0)),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program{rules.size(), rules.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST(BlockStore, DoesWithoutWhatTheSystemRefuses) {
+  for (const uint32_t call : {SYS_io_uring_setup, SYS_io_uring_enter, SYS_openat}) {
+    std::thread([call] {
+      const bool is_direct_io = call == SYS_openat;
+      if (!(is_direct_io ? refuse(call, EINVAL, O_DIRECT) : refuse(call, EPERM))) GTEST_SKIP() << "no seccomp here";
+      StoreRig rig({});
+      const Chain chain = chain_of("a", 50);
+      rig.put(chain);
+      rig.restart();
+      EXPECT_EQ(rig.hits(chain), 50);
+      EXPECT_EQ(rig.errors().total(), 0);
+      const DiskAccess access = rig.store->disk()->queue().access();
+      EXPECT_FALSE(is_direct_io ? access.direct : access.io_uring);
+    }).join();
+  }
 }
 
 TEST(StoreFolder, AStoreTakesTheFullestUnlockedFolderOrANewOne) {

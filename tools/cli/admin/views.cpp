@@ -107,7 +107,10 @@ std::string cache_of_workers(const Json& stats) {
   for (const Json& worker : list_in(stats, "workers")) {
     if (worker.is_object()) rows.emplace_back(worker)["use"] = use_of(worker);
   }
-  return table_of(rows, {"id", "use", "blocks", "lent_blocks", "deposited_blocks", "failed_pulls", "error"}, "WORKER");
+  return table_of(rows,
+                  {"id", "use", "blocks", "evicted_blocks", "lent_blocks", "deposited_blocks", "undeposited_blocks",
+                   "failed_pulls", "error"},
+                  "WORKER");
 }
 
 std::string cache_of_stores(const Json& stats) {
