@@ -17,7 +17,7 @@ constexpr int32_t least_block_rows = 64;
 // A multiple of every kernel's tile height.
 constexpr int32_t block_row_multiple = 24;
 // Less work than this many values is not worth handing to another thread.
-constexpr int32_t task_values = 16384;
+constexpr int32_t task_values = 4096;
 
 // Where a product's weights lie.
 struct Panels {
@@ -47,6 +47,14 @@ class ProductOrder {
   std::vector<Panels> products_ = std::vector<Panels>(most_products);
   size_t index_ = 0;
 };
+
+void add_remainders(const Remainders& remainders, std::span<float> row) {
+  for (int32_t i = 0; i < row_remainders; ++i) {
+    const Pair value = remainders.values[i];
+    const bool second = value > 0xffffU;
+    row[2 * remainders.pairs[i] + (second ? 1 : 0)] += from_bf16(second ? value >> 16U : value);
+  }
+}
 
 class CpuStream final : public Stream {
  public:
@@ -86,9 +94,10 @@ class CpuStream final : public Stream {
 
   void normalise(Rows rows, const Activations& in, const Norm& norm, Activations& out) override {
     const CpuActivations& from = on_cpu(in);
-    const CpuActivations& to = checked(out, rows, from.columns);
+    CpuActivations& to = overwritten(out, rows, from.columns);
+    to.normalised = true;
     pool_.for_each(count(rows), divide_up(task_values, from.columns), [&](int32_t row) {
-      kernels_.normalise(from.floats(row), from.columns, view_of(&norm), to.view(row).data);
+      kernels_.normalise(from.floats(row), from.columns, view_of(&norm), to.view(row).data, to.remainders[row]);
     });
   }
 
@@ -102,7 +111,7 @@ class CpuStream final : public Stream {
   }
 
   void attend(Rows rows, const Activations& qkv, const AttentionLayer& layer, Activations& out) override {
-    attention_.run(rows, on_cpu(qkv), layer, on_cpu(out));
+    attention_.run(rows, on_cpu(qkv), layer, overwritten(out, rows, on_cpu(out).columns));
   }
 
   void select_sampled(const Activations& in, Activations& out) override {
@@ -137,6 +146,7 @@ class CpuStream final : public Stream {
       } else {
         const auto* halves = reinterpret_cast<const uint16_t*>(from.view(row).data);
         out = std::transform(halves, halves + from.columns, out, from_bf16);
+        if (from.normalised) add_remainders(from.remainders[row], {out - from.columns, out});
       }
     }
     return values;
@@ -159,9 +169,15 @@ class CpuStream final : public Stream {
     return own;
   }
 
+  CpuActivations& overwritten(Activations& activations, Rows rows, int32_t columns) const {
+    checked(activations, rows, columns);
+    on_cpu(activations).normalised = false;
+    return on_cpu(activations);
+  }
+
   void multiply_panels(Rows rows, const Activations& in, const CpuLinear& linear, Epilogue epilogue, Activations& out) {
     const CpuActivations& from = checked(in, rows, linear.inputs);
-    const CpuActivations& to = checked(out, rows, linear.outputs);
+    const CpuActivations& to = overwritten(out, rows, linear.outputs);
     const Panels weights{reinterpret_cast<const std::byte*>(linear.panel(0)), linear.panel_bytes(), linear.panels()};
     const Panels following = order_.advance(weights);
     const int32_t total = count(rows);
@@ -175,6 +191,7 @@ class CpuStream final : public Stream {
       const int32_t row = task.index / panels * block_rows;
       const int32_t panel = task.index % panels;
       kernels_.multiply({.in = from.view(row),
+                         .remainders = from.normalised ? &from.remainders[row] : nullptr,
                          .rows = std::min(block_rows, total - row),
                          .pairs = linear.pairs(),
                          .panel = linear.panel(panel),

@@ -28,6 +28,14 @@ struct NormView {
   float epsilon = 0;
 };
 
+// What rounding a row to bf16 took from the columns that lost the most. A few columns of a normalised row are far
+// larger than the rest and carry most of its error, so a product adds these to the row.
+inline constexpr int32_t row_remainders = 8;
+struct Remainders {
+  int32_t pairs[row_remainders] = {};  // the place of each in the row
+  Pair values[row_remainders] = {};    // one half of each is zero
+};
+
 // Memory to prefetch. It is never read, so it need not exist.
 struct Bytes {
   const void* start = nullptr;
@@ -39,6 +47,7 @@ enum class Epilogue : uint8_t { store, add, gate };
 // Some rows times one panel of weights.
 struct PanelProduct {
   RowView in;
+  const Remainders* remainders = nullptr;  // one a row; null for none
   int32_t rows = 0;
   int32_t pairs = 0;
   const Pair* panel = nullptr;  // [pairs][panel_columns]; if gated, half the columns are gate and then half are up
@@ -54,6 +63,7 @@ struct KvWrite {
   const float* value = nullptr;
   const float* turns = nullptr;  // cosines, then sines
   NormView norm;
+  bool spread = false;
   int32_t head_dim = 0;
   std::byte* slice = nullptr;
   int32_t slot = 0;
@@ -71,6 +81,7 @@ struct AttentionTile {
   RowView queries;               // f32, a row a token, starting at the group's first head
   const float* turns = nullptr;  // [token][head_dim]
   NormView norm;
+  bool spread = false;
   int32_t tokens = 0;
   int32_t group_heads = 0;
   int32_t head_dim = 0;
@@ -94,7 +105,8 @@ struct Kernels {
   int32_t panel_columns;
 
   void (*multiply)(const PanelProduct& product);
-  void (*normalise)(const float* in, int32_t columns, NormView norm, std::byte* operands);
+  // Where operands are f32, it leaves `remainders` as they are.
+  void (*normalise)(const float* in, int32_t columns, NormView norm, std::byte* operands, Remainders& remainders);
 
   void (*store_kv)(const KvWrite& write);
   // `scratch` holds three partial results a query.

@@ -21,6 +21,7 @@ PagedAttention::PagedAttention(Machine& machine, const StreamShape& shape)
       group_heads_(shape.heads / shape.kv.kv_heads),
       partial_floats_(partial_header + pad_columns(shape.kv.head_dim)),
       turns_(static_cast<size_t>(shape.limits.tokens) * shape.kv.head_dim) {
+  TROUPE_ASSERT(!shape.spread_heads || can_spread(shape.kv.head_dim));
   const size_t most_runs = std::max(shape.limits.tokens, shape.limits.samples);
   tokens_.reserve(shape.limits.tokens);
   all_runs_.reserve(most_runs);
@@ -97,6 +98,7 @@ void PagedAttention::store_kv(int32_t row, const CpuActivations& qkv, const Atte
                                .value = key + kv.kv_heads * kv.head_dim,
                                .turns = turns(row),
                                .norm = view_of(layer.key_norm),
+                               .spread = shape_.spread_heads,
                                .head_dim = kv.head_dim,
                                .slice = block + kv.slice_offset(layer.layer_in_group, head),
                                .slot = position % block_tokens,
@@ -114,6 +116,7 @@ AttentionTile PagedAttention::make_tile(const Run& run, int32_t kv_head, const C
   return {.queries = qkv.view(run.row, column),
           .turns = turns(run.row),
           .norm = view_of(layer.query_norm),
+          .spread = shape_.spread_heads,
           .tokens = run.tokens,
           .group_heads = group_heads_,
           .head_dim = kv.head_dim,

@@ -119,6 +119,7 @@ Result<std::unique_ptr<Activations>> allocate_activations(Machine& machine, Form
   // Rows that are a multiple of 1 KiB apart would compete for a few sets of the cache.
   if (activations->stride_bytes % KiB == 0) activations->stride_bytes += 64;
   activations->memory = TROUPE_TRY(machine.arena.allocate<std::byte>(rows * activations->stride_bytes));
+  if (format == Format::operand) activations->remainders.resize(rows);
   return activations;
 }
 

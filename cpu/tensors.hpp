@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/units.hpp"
 #include "cpu/arena.hpp"
@@ -30,6 +31,8 @@ struct CpuActivations final : Activations {
   int32_t columns = 0;
   size_t element_bytes = 0;
   size_t stride_bytes = 0;
+  std::vector<Remainders> remainders;  // one a row of operands
+  bool normalised = false;             // a norm wrote the rows last, so the remainders are theirs
 
   RowView view(int32_t row, int32_t column = 0) const {
     return {memory.get() + row * stride_bytes + column * element_bytes, stride_bytes};
@@ -64,6 +67,10 @@ struct CpuLinear final : Linear {
 
 inline const CpuActivations& on_cpu(const Activations& activations) {
   return static_cast<const CpuActivations&>(activations);
+}
+
+inline CpuActivations& on_cpu(Activations& activations) {
+  return static_cast<CpuActivations&>(activations);
 }
 
 inline const CpuLinear& on_cpu(const Linear& linear) {

@@ -59,7 +59,14 @@ struct StreamShape {
   int32_t heads = 0;
   int32_t vocab_size = 0;
   Rotation rotation;
+  // Once turned, keys and queries are multiplied by Sylvester's Hadamard matrix over sqrt(head_dim), and keys are
+  // stored so. Scores stay the same, but no one dimension's rounding rules them. Only where `can_spread`.
+  bool spread_heads = false;
 };
+
+constexpr bool can_spread(int32_t head_dim) {
+  return head_dim >= 16 && (head_dim & (head_dim - 1)) == 0;
+}
 
 struct AttentionLayer {
   int32_t group = 0;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "model/rope.hpp"
+
 namespace troupe {
 
 KvLayout kv_layout(const ModelConfig& config) {
@@ -37,7 +39,7 @@ std::string describe_maths(const ModelConfig& config) {
        << " theta=" << rope.theta << " factor=" << rope.factor << " original_context=" << rope.original_context
        << " low_freq=" << rope.low_freq_factor << " high_freq=" << rope.high_freq_factor
        << " beta_fast=" << rope.beta_fast << " beta_slow=" << rope.beta_slow << " truncate=" << rope.truncate
-       << " attention_factor=" << rope.attention_factor << " windows=";
+       << " attention_factor=" << rope.attention_factor << " spread=" << spreads_heads(config) << " windows=";
   for (const int32_t window : config.layer_windows) text << window << ',';
   return std::move(text).str();
 }

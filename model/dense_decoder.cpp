@@ -171,7 +171,8 @@ Result<std::unique_ptr<Model>> load_model(const ModelConfig& config, const Weigh
                           .kv = kv_layout(config),
                           .heads = config.heads,
                           .vocab_size = config.vocab_size,
-                          .rotation = rope_rotation(config.rope, config.head_dim)};
+                          .rotation = rope_rotation(config.rope, config.head_dim),
+                          .spread_heads = spreads_heads(config)};
   auto stream = TROUPE_TRY(device.make_stream(shape));
   Weights loaded = TROUPE_TRY(load_weights(config, shape.kv, loader));
   Buffers buffers;

@@ -57,6 +57,12 @@ float frequency_of(const RopeConfig& rope, int32_t head_dim, int32_t index) {
 
 }  // namespace
 
+// Spreading helps where queries and keys are large in the same dimensions. A bias or a norm's weight can make a key
+// huge where queries are small, and then it would carry that dimension's rounding into all the others.
+bool spreads_heads(const ModelConfig& config) {
+  return can_spread(config.head_dim) && !config.qk_norm && !config.qkv_bias;
+}
+
 Rotation rope_rotation(const RopeConfig& rope, int32_t head_dim) {
   Rotation rotation{.scale = rope.kind == RopeKind::yarn ? f32(rope.attention_factor) : 1};
   for (int32_t i = 0; i < head_dim / 2; ++i) rotation.frequencies.push_back(frequency_of(rope, head_dim, i));

@@ -178,6 +178,7 @@ const Operand* turn_queries(const AttentionTile& tile, float* scratch) {
     for (int32_t head = 0; head < tile.group_heads; ++head) {
       turn_head(row_of<float>(tile.queries, token) + head * tile.head_dim, tile.head_dim, tile.norm,
                 tile.turns + token * tile.head_dim, turned);
+      if (tile.spread) spread_head(turned, tile.head_dim);
       Operand* query = queries + (token * tile.group_heads + head) * query_stride(tile);
       for (int32_t i = 0; i < tile.head_dim; i += lanes) {
         const Floats stored = store_operands(query + i, load(turned + i));

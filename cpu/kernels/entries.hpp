@@ -1,16 +1,18 @@
 #pragma once
 
-// The functions behind `Kernels`, which documents them, and the one that they share.
+// The functions behind `Kernels`, which documents them, and those that they share.
 
 #include "cpu/kernels.hpp"
 
 namespace troupe::cpu::TROUPE_ISA {
 
 void multiply(const PanelProduct& product);
-void normalise(const float* in, int32_t columns, NormView norm, std::byte* operands);
+void normalise(const float* in, int32_t columns, NormView norm, std::byte* operands, Remainders& remainders);
 
 // Applies a head's norm, if it has one, and then RoPE.
 void turn_head(const float* head, int32_t head_dim, NormView norm, const float* turns, float* out);
+// In place; see StreamShape::spread_heads.
+void spread_head(float* head, int32_t head_dim);
 void store_kv(const KvWrite& write);
 
 void attend(const AttentionTile& tile, float* scratch);

@@ -26,6 +26,8 @@ template <int32_t Rows>
   Tile<Rows> tile;
   tile.add_product(row_of<Operand>(product.in, first_row), product.in.stride_bytes / sizeof(Operand), product.panel,
                    tile_columns, product.pairs, lookahead);
+  if (rounds_operands && product.remainders != nullptr)
+    tile.add_remainders(product.remainders + first_row, product.panel, lookahead);
   shared_lookahead = lookahead;
 
   const Floats left_bias = load(product.bias);

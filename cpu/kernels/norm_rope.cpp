@@ -29,12 +29,79 @@ void round_to_bf16(const float* values, int32_t count, uint16_t* out) {
   }
 }
 
+// Finds the columns of largest magnitude without a branch. A key is a magnitude whose low bits hold its column, and
+// each lane keeps its two highest keys, so a third large column in one lane is missed.
+class LargestColumns {
+ public:
+  explicit LargestColumns(int32_t columns) : column_mask_(~0U >> __builtin_clz(round_up(columns, lanes) - 1)) {
+    for (int32_t lane = 0; lane < lanes; ++lane) columns_[lane] = lane;
+  }
+
+  // Takes the row's next vector.
+  void add(Floats values) {
+    auto keys =
+        __builtin_bit_cast(Floats, (__builtin_bit_cast(Words, values) & 0x7fffffffU & ~column_mask_) | columns_);
+    columns_ += lanes;
+    second_ = greater(lesser(first_, keys), second_);
+    first_ = greater(keys, first_);
+  }
+
+  // The largest that is left, which may be a column of padding.
+  int32_t take() {
+    const float highest = highest_of(first_);
+    const auto found = first_ == highest;
+    first_ = found ? second_ : first_;
+    second_ = found ? splat(-1) : second_;
+    return static_cast<int32_t>(__builtin_bit_cast(uint32_t, highest) & column_mask_);
+  }
+
+ private:
+  uint32_t column_mask_;
+  Words columns_{};
+  Floats first_ = splat(-1);
+  Floats second_ = splat(-1);
+};
+
+// What storing `value` as a bf16 operand loses, as bf16.
+Pair remainder_of(float value) {
+  Operand unused[lanes];
+  const Floats lost = value - store_operands(unused, splat(value));
+  return __builtin_bit_cast(Words, store_operands(unused, lost))[0] >> 16U;
+}
+
+// The Hadamard transform of one vector. Each stage makes the sum and the difference of lanes that lie `Gap` apart.
+template <int32_t Gap = 1>
+[[gnu::always_inline]] inline Floats spread_lanes(Floats values) {
+  if constexpr (Gap == lanes) {
+    return values;
+  } else {
+    Floats partners{};
+    Floats signs{};
+#pragma GCC unroll 16
+    for (int32_t lane = 0; lane < lanes; ++lane) {
+      partners[lane] = values[lane ^ Gap];
+      signs[lane] = (lane & Gap) == 0 ? 1.0F : -1.0F;
+    }
+    return spread_lanes<2 * Gap>(multiply_add(values, signs, partners));
+  }
+}
+
 }  // namespace
 
-void normalise(const float* in, int32_t columns, NormView norm, std::byte* operands) {
+void normalise(const float* in, int32_t columns, NormView norm, std::byte* operands, Remainders& remainders) {
   const float scale = inverse_rms(in, columns, norm.epsilon);
+  LargestColumns losses(columns);
   for (int32_t i = 0; i < columns; i += lanes) {
-    store_operands(reinterpret_cast<Operand*>(operands) + i, load(in + i) * scale * load(norm.weights + i));
+    const Floats values = load(in + i) * scale * load(norm.weights + i);
+    const Floats stored = store_operands(reinterpret_cast<Operand*>(operands) + i, values);
+    if (rounds_operands) losses.add(values - stored);
+  }
+  if (!rounds_operands) return;
+  for (int32_t i = 0; i < row_remainders; ++i) {
+    const int32_t column = losses.take();
+    const bool real = column < columns;
+    remainders.pairs[i] = real ? column / 2 : 0;
+    remainders.values[i] = real ? remainder_of(in[column] * scale * norm.weights[column]) << (column % 2 * 16U) : 0;
   }
 }
 
@@ -63,11 +130,26 @@ void turn_head(const float* head, int32_t head_dim, NormView norm, const float* 
   for (; i < half; ++i) turn(i, float{});
 }
 
+void spread_head(float* head, int32_t head_dim) {
+  const float scale = 1 / __builtin_sqrtf(static_cast<float>(head_dim));
+  for (int32_t i = 0; i < head_dim; i += lanes) store(head + i, spread_lanes(load(head + i) * scale));
+  for (int32_t gap = lanes; gap < head_dim; gap *= 2) {
+    for (int32_t i = 0; i < head_dim; i += lanes) {
+      if ((i & gap) != 0) continue;
+      const Floats low = load(head + i);
+      const Floats high = load(head + i + gap);
+      store(head + i, low + high);
+      store(head + i + gap, low - high);
+    }
+  }
+}
+
 void store_kv(const KvWrite& write) {
   const int32_t head_dim = write.head_dim;
   float key[max_head_dim];
   uint16_t rounded[max_head_dim];
   turn_head(write.key, head_dim, write.norm, write.turns, key);
+  if (write.spread) spread_head(key, head_dim);
   round_to_bf16(key, head_dim, rounded);
   auto* keys = reinterpret_cast<uint16_t*>(write.slice);
   for (int32_t i = 0; i < head_dim; i += 2) {

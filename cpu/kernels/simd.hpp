@@ -8,6 +8,7 @@
 
 namespace troupe::cpu::TROUPE_ISA {
 
+inline constexpr bool rounds_operands = sizeof(Operand) < sizeof(float);
 inline constexpr float infinity = __builtin_inff();
 inline constexpr float log2_e = 1.44269504F;
 

@@ -61,6 +61,20 @@ struct Tile {
     }
   }
 
+  // Adds the product of each row's remainders and columns[pairs][tile_columns].
+  [[gnu::always_inline]] void add_remainders(const Remainders* remainders, const Pair* columns, Lookahead& lookahead) {
+    for (int32_t i = 0; i < row_remainders; ++i) {
+      lookahead.advance();
+#pragma GCC unroll 8
+      for (int32_t row = 0; row < height; ++row) {
+        const Pair* factors = columns + static_cast<size_t>(remainders[row].pairs[i]) * tile_columns;
+        const Factors factor = broadcast_factor(reinterpret_cast<const Operand*>(remainders[row].values + i), 0);
+        sums[row][0] = add_products(load_factors(factors, 0), factor, sums[row][0]);
+        sums[row][1] = add_products(load_factors(factors + lanes, 0), factor, sums[row][1]);
+      }
+    }
+  }
+
   [[gnu::always_inline]] void store_to(float* out, size_t stride) const {
 #pragma GCC unroll 8
     for (int32_t row = 0; row < Rows; ++row) {

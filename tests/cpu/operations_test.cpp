@@ -2,6 +2,7 @@
 // most n * 2^-23 of their absolute sum, and an operand by 2^-8 of itself.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -137,6 +138,42 @@ TEST_P(Operations, NormMatchesReference) {
   }
 }
 
+TEST_P(Operations, NormKeepsItsFewOutliersAlmostExactly) {
+  constexpr int32_t rows = 5;
+  // Neighbours in a pair, columns that share a lane, and the last of an odd number.
+  for (const std::vector<int32_t>& outliers :
+       {std::vector{0}, {0, 1, 2, 3, 4, 5, 6}, {3, 19, 36, 52, 69, 85, 102, 118}, {10, 11, 300, 575, 2100}}) {
+    begin(rows);
+    const int32_t columns = outliers.back() + 1;
+    const RandomTensor values({rows, columns}, random, 1, 4);
+    RandomTensor weights({columns}, random, 0x1p-20F);
+    for (const int32_t column : outliers) weights.values[column] = 3;
+    const std::vector<float> actual = download(*normalised(values, weights));
+    for (int32_t row = 0; row < rows; ++row) {
+      const std::vector<double> expected = rms_norm(values.row(row), columns, &weights);
+      for (const int32_t i : outliers) {
+        EXPECT_NEAR(actual[row * columns + i], expected[i], std::abs(expected[i]) * 2 * operand_error * operand_error);
+      }
+    }
+  }
+}
+
+TEST_P(Operations, OverwrittenOperandsKeepNothingOfAnEarlierNorm) {
+  constexpr int32_t columns = 16;
+  begin(3, {.kv = {{{.layers = {0}}}, 1, columns}, .heads = 1, .rotation = {std::vector<float>(columns / 2)}});
+  const RandomTensor weights({columns, columns}, random);
+  const auto gated = must(device->load_gated_linear({weights.host()}, {weights.host()}));
+  const auto in = random_operand(3, columns);
+  const auto qkv = upload(RandomTensor({3, 3 * columns}, random).host());
+  const auto results = [&](Activations& products, Activations& attended) {
+    stream->multiply(Rows::all, *in, *gated, products);
+    stream->attend(Rows::all, *qkv, {}, attended);
+    return std::pair(download(products), download(attended));
+  };
+  EXPECT_EQ(results(*random_operand(3, columns), *random_operand(3, columns)),
+            results(*allocate(Format::operand, columns), *allocate(Format::operand, columns)));
+}
+
 TEST_P(Operations, StackedProductMatchesReference) {
   for (const auto [rows, inputs, outputs] : product_shapes) {
     begin(rows);
@@ -200,6 +237,7 @@ struct AttentionShape {
   int32_t head_dim;
   int32_t window;
   bool normed;
+  bool spread = false;
 };
 
 std::vector<double> turned(const float* head, const RandomTensor* norm, const Rotation& rotation, int32_t position) {
@@ -215,6 +253,15 @@ std::vector<double> turned(const float* head, const RandomTensor* norm, const Ro
   return out;
 }
 
+std::vector<double> hadamard(const std::vector<double>& head) {
+  std::vector<double> out(head.size());
+  for (size_t i = 0; i < head.size(); ++i) {
+    for (size_t j = 0; j < head.size(); ++j) out[i] += std::popcount(i & j) % 2 == 0 ? head[j] : -head[j];
+    out[i] /= std::sqrt(head.size());
+  }
+  return out;
+}
+
 class Attention : public Operations {
  protected:
   // Reads the pool as kv_layout.hpp describes it. Blocks were handed out in falling order.
@@ -226,12 +273,19 @@ class Attention : public Operations {
                                 : slice[(i / 2 * block_tokens + slot) * 2 + i % 2]);
   }
 
+  std::vector<double> prepared(const float* head, const RandomTensor* norm, int32_t position) const {
+    const std::vector<double> out = turned(head, norm, rotation, position);
+    return spread_heads ? hadamard(out) : out;
+  }
+
   void check_stored(const RandomTensor& qkv, int32_t heads, const RandomTensor* norm, int32_t position) const {
     for (int32_t head = 0; head < kv.kv_heads; ++head) {
       const float* key = qkv.row(position) + (heads + head) * kv.head_dim;
-      const std::vector<double> expected = turned(key, norm, rotation, position);
+      const std::vector<double> expected = prepared(key, norm, position);
+      const double whole = std::sqrt(std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
       for (int32_t i = 0; i < kv.head_dim; ++i) {
-        const double length = std::hypot(expected[i], expected[(i + kv.head_dim / 2) % kv.head_dim]);
+        const double length =
+            spread_heads ? whole : std::hypot(expected[i], expected[(i + kv.head_dim / 2) % kv.head_dim]);
         ASSERT_NEAR(stored(false, position, head, i), expected[i],
                     std::abs(expected[i]) * operand_error + length * (kv.head_dim + 8) * f32_error);
         ASSERT_EQ(stored(true, position, head, i), key[kv.kv_heads * kv.head_dim + i]);
@@ -267,17 +321,21 @@ class Attention : public Operations {
 
   KvLayout kv;
   Rotation rotation;
+  bool spread_heads = false;
 };
 
 TEST_P(Attention, MatchesReferenceAndStoresTheDocumentedLayout) {
   const std::vector<AttentionShape> shapes = {
-      {1, 1, 1, 2, 0, false},   {37, 9, 3, 64, 0, false},    {45, 2, 2, 80, 0, true},   {13, 11, 1, 6, 1, false},
-      {531, 4, 2, 24, 0, true}, {601, 2, 1, 16, 290, false}, {300, 3, 1, 32, 7, false}, {3, 2, 1, 512, 0, true}};
-  for (const auto [tokens, heads, kv_heads, head_dim, window, normed] : shapes) {
+      {1, 1, 1, 2, 0, false},          {37, 9, 3, 64, 0, false},     {45, 2, 2, 80, 0, true},
+      {13, 11, 1, 6, 1, false},        {531, 4, 2, 24, 0, true},     {601, 2, 1, 16, 290, false},
+      {300, 3, 1, 32, 7, false},       {3, 2, 1, 512, 0, true},      {37, 9, 3, 64, 0, false, true},
+      {290, 2, 1, 16, 0, false, true}, {3, 2, 1, 512, 0, true, true}};
+  for (const auto [tokens, heads, kv_heads, head_dim, window, normed, spread] : shapes) {
     SCOPED_TRACE(concat(tokens, " tokens"));
     kv = {{{.layers = {0, 1}, .window = window}}, kv_heads, head_dim};
     rotation = {RandomTensor({head_dim / 2}, random).values, 1.25F};
-    begin(tokens, {.kv = kv, .heads = heads, .rotation = rotation});
+    spread_heads = spread;
+    begin(tokens, {.kv = kv, .heads = heads, .rotation = rotation, .spread_heads = spread});
     const RandomTensor qkv({tokens, (heads + 2 * kv_heads) * head_dim}, random, 3);
     const RandomTensor query_weights({head_dim}, random, 1, 1);
     const RandomTensor key_weights({head_dim}, random, 1, 1);
@@ -292,8 +350,7 @@ TEST_P(Attention, MatchesReferenceAndStoresTheDocumentedLayout) {
       // The reference is slow, so of long sequences it checks both sides of each block's edge.
       if (tokens > 100 && (position + 1) % block_tokens > 2 && position != tokens - 1) continue;
       for (int32_t head = 0; head < heads; ++head) {
-        const auto query =
-            turned(qkv.row(position) + head * head_dim, normed ? &query_weights : nullptr, rotation, position);
+        const auto query = prepared(qkv.row(position) + head * head_dim, normed ? &query_weights : nullptr, position);
         ASSERT_NO_FATAL_FAILURE(
             check_result(query, position, head / (heads / kv_heads), &actual[(position * heads + head) * head_dim]));
       }
