@@ -40,6 +40,8 @@ Spread spread_of(const TensorSpec& spec) {
   if (is("q_norm")) return {query_gain, 0.2F};
   if (is("norm")) return {1, 0.1F};
   if (is("q_proj")) return {0, query_gain * unit_gain};
+  // A value is one of many in an average, and must still be able to change the reply.
+  if (is("v_proj")) return {0, 1.5F * unit_gain};
   // Attention averages, so without a strong MLP deep models would give one answer to every prompt.
   if (is("down_proj")) return {0, 2 * unit_gain};
   return {0, unit_gain};
