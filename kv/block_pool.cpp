@@ -1,6 +1,7 @@
 #include "kv/block_pool.hpp"
 
 #include <numeric>
+#include <ranges>
 
 #include "base/assert.hpp"
 
@@ -83,9 +84,7 @@ std::vector<BlockRecord> BlockPool::records() const {
   for (const auto& [name, id] : index_) {
     if (blocks_[id].leases > 0) records.push_back(*blocks_[id].record);
   }
-  for (auto entry = evictable_.rbegin(); entry != evictable_.rend(); ++entry) {
-    records.push_back(*blocks_[entry->second].record);
-  }
+  for (const auto& [use, id] : std::views::reverse(evictable_)) records.push_back(*blocks_[id].record);
   return records;
 }
 
