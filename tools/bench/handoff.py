@@ -1,5 +1,6 @@
 """What the hand-off from prefill to decode adds to the first token of a 2,000-token prompt of SmolLM2-135M."""
 
+import os
 import statistics
 import sys
 import tempfile
@@ -14,16 +15,17 @@ from bench.table import Table
 
 PROMPT_TOKENS = 2000
 TARGET = 0.05
-WORKER = {"threads": 1}
 
 
 def main() -> int:
     parser = parser_for("handoff", __doc__)
-    parser.add_argument("--rounds", type=count, default=7, help="pairs of runs; the median ratio is reported")
+    parser.add_argument("--rounds", type=count, default=15, help="pairs of runs; the median ratio is reported")
     options = parser.parse_args()
 
-    alone = merged({"pools": {"decode": WORKER}}, options.settings)
-    split = merged(alone, {"pools": {"prefill": WORKER}, "routing": {"disaggregate": "always"}})
+    # Both prompts are computed on the same core, since a shared host's cores are not equally fast.
+    computes, receives = ({"cpus": [core]} for core in sorted(os.sched_getaffinity(0))[:2])
+    alone = merged({"pools": {"decode": computes}}, options.settings)
+    split = merged(alone, {"pools": {"prefill": computes, "decode": receives}, "routing": {"disaggregate": "always"}})
     with (
         tempfile.TemporaryDirectory() as folder,
         Cluster(Path(folder, "alone"), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **alone) as one_worker,

@@ -1,5 +1,6 @@
 """Prefill and decode speed of SmolLM2-135M through HTTP, as shares of this machine's ceilings."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -63,33 +64,41 @@ def decode_seconds(cluster: Cluster, streams: int, steps: int) -> float:
 def main() -> int:
     parser = parser_for("speed", __doc__)
     parser.add_argument("--threads", type=count, default=2, help="of the one worker")
-    parser.add_argument("--rounds", type=count, default=5, help="the median is reported")
+    parser.add_argument("--rounds", type=count, default=7, help="the median is reported")
     parser.add_argument("--tokens", type=count, default=96, help="in each stream")
     options = parser.parse_args()
 
     settings = merged({"pools": {"decode": {"threads": options.threads}}}, options.settings)
-    before = measure_ceilings(options.threads)
+    rounds = []
     with (
         tempfile.TemporaryDirectory() as folder,
         Cluster(Path(folder), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
     ):
         decode_seconds(cluster, 16, 2)
-        rounds = [
-            (prefill_seconds(cluster, seed), *(decode_seconds(cluster, n, options.tokens) for n in (1, 16)))
-            for seed in range(options.rounds)
-        ]
-    flops, reads = map(max, before, measure_ceilings(options.threads))
-    prefill, alone, crowd = map(statistics.median, zip(*rounds, strict=True))
+        # A shared host's bandwidth changes by half within a minute, so each round has ceilings of its own.
+        ceilings = [measure_ceilings(options.threads)]
+        for seed in range(options.rounds):
+            rounds.append(
+                [prefill_seconds(cluster, seed), *(decode_seconds(cluster, n, options.tokens) for n in (1, 16))]
+            )
+            ceilings.append(measure_ceilings(options.threads))
+    flops, reads = ([max(pair) for pair in itertools.pairwise(rates)] for rates in zip(*ceilings, strict=True))
+    prefill, alone, crowd = zip(*rounds, strict=True)
 
-    print(f"Ceilings on {options.threads} threads: {flops / 1e9:.0f} GFLOP/s in bf16, reads of {reads / 1e9:.1f} GB/s")
-    table = Table("load", "tokens/s", "share of ceiling")
-    for name, tokens, seconds, seconds_at_ceiling, target in (
-        (f"prefill of {LONG_PROMPT} tokens", LONG_PROMPT, prefill, prefill_flops(LONG_PROMPT) / flops, 0.3),
-        ("1 stream", options.tokens, alone, decode_bytes(1, options.tokens) / reads, 0.6),
-        ("16 streams", 16 * options.tokens, crowd, decode_bytes(16, options.tokens) / reads, 0.3),
+    print(
+        f"Ceilings on {options.threads} threads: {min(flops) / 1e9:.0f} to {max(flops) / 1e9:.0f} GFLOP/s in bf16, "
+        f"reads of {min(reads) / 1e9:.0f} to {max(reads) / 1e9:.0f} GB/s"
+    )
+    table = Table("load", "tokens/s", "share of ceiling", "range")
+    for name, tokens, seconds, work, rates, target in (
+        (f"prefill of {LONG_PROMPT} tokens", LONG_PROMPT, prefill, prefill_flops(LONG_PROMPT), flops, 0.3),
+        ("1 stream", options.tokens, alone, decode_bytes(1, options.tokens), reads, 0.6),
+        ("16 streams", 16 * options.tokens, crowd, decode_bytes(16, options.tokens), reads, 0.3),
     ):
-        share = seconds_at_ceiling / seconds
-        table.add(name, f"{tokens / seconds:.0f}", f"{share:.1%}", target=f">= {target:.0%}", met=share >= target)
+        shares = [work / rate / taken for rate, taken in zip(rates, seconds, strict=True)]
+        share = statistics.median(shares)
+        cells = f"{tokens / statistics.median(seconds):.0f}", f"{share:.1%}", f"{min(shares):.0%} to {max(shares):.0%}"
+        table.add(name, *cells, target=f">= {target:.0%}", met=share >= target)
     return table.show()
 
 
