@@ -13,7 +13,7 @@ build_packages=(
   libssl-dev libucx-dev liburing-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
 )
 test_packages=(
-  libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev python3-venv
+  libgmock-dev libgtest-dev python3-venv
   iproute2 libwrap0 openssh-client socat
 )
 
