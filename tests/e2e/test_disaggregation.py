@@ -100,12 +100,12 @@ def test_generated_tokens_are_cached_for_the_next_turn(cramped, model, reference
     assert second == reference(model, history, 20)
 
     kept = whole_blocks(cramped, 329)
-    if cramped.settings["routing"]["disaggregate"] == "never":
-        assert second.cached_tokens == kept
-    else:
-        # Prefill has seen only the first prompt. Decode has the reply too, and pulls just what follows it.
-        assert second.cached_tokens == whole_blocks(cramped, 99)
-        assert cramped.admin("trace", second.request_id)["pulled_tokens"] == len(history) - 1 - kept
+    assert second.cached_tokens == kept
+    if cramped.settings["routing"]["disaggregate"] == "always":
+        # Prefill fetches the reply from decode, which then pulls just what follows it.
+        trace = cramped.admin("trace", second.request_id)
+        assert trace["reused_tokens"]["peer"] == kept - whole_blocks(cramped, 99)
+        assert trace["pulled_tokens"] == len(history) - 1 - kept
 
 
 def test_alone_and_in_a_crowd_are_the_same(cramped, model, reference):
