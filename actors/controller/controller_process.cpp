@@ -18,7 +18,7 @@ Result<std::shared_ptr<void>> start_controller(const ChildContext& context) {
   const StateFolder folder(launch.getStateDir().cStr());
   const ConfigSource boot{launch.getConfigPath().cStr(), wire::to_string(launch.getConfigText())};
   const std::string token = TROUPE_TRY(folder.admin_token());
-  const auto door = std::make_shared<Door>();
+  auto door = std::make_shared<Door>();
   ControllerParts parts{TROUPE_TRY(ControllerState::restore(folder.desired_state_file(), boot)),
                         Packet<msg::ModelIdentity>::copy_of(launch.getIdentity()), std::bind_front(&Door::close, door)};
 

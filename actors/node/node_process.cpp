@@ -27,6 +27,7 @@ Result<NodeFacts> identify(const NodeCommand& command) {
                  .config_file = command.config_file,
                  .config_text = command.config_text};
   std::vector<std::string_view> names;
+  names.reserve(node.config.nodes.size());
   for (const NodeConfig& listed : node.config.nodes) names.emplace_back(listed.name);
   const Result<size_t> index = command.name ? choose(*command.name, names) : size_t{0};
   if (!index) return index.error().within("--name");

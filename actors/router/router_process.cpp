@@ -32,7 +32,7 @@ Result<std::shared_ptr<void>> start_router(const ChildContext& context) {
     spdlog::warn("chat requests will be refused: {}", model.chat_template.error().message);
   }
 
-  const auto router = std::make_shared<RunningRouter>();
+  auto router = std::make_shared<RunningRouter>();
   router->desk =
       std::make_shared<FrontDesk>(context.setup.id, folder.tokenizer, folder.key(), folder.config.context_tokens);
   // Before the door opens, or the first requests would need no key.

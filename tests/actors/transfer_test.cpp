@@ -132,7 +132,8 @@ TEST_F(PeerFetch, OtherRequestsRunWhileAFetchIsStalledAndAFailedOneIsAMiss) {
   fabric.hold();
   Call stalled = send(prompt, 10);
   fabric.wait_for_pulls(1);
-  for (const uint64_t other : {2, 3}) expect_reference(send(random_prompt(40, other), 10), random_prompt(40, other), 10);
+  for (const uint64_t other : {2, 3})
+    expect_reference(send(random_prompt(40, other), 10), random_prompt(40, other), 10);
   fabric.let_go(SlowFabric::Fault::fail_halfway);
   const auto trace = expect_reference(std::move(stalled), prompt, 10);
   EXPECT_EQ((*trace).getCachedTokens(), 0);
