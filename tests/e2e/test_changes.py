@@ -40,6 +40,7 @@ def test_i3_resizing_from_three_to_one_to_three_changes_no_token(start, referenc
         cluster.admin("scale", "decode", 1)
         assert states(cluster, "decode") == {"decode-0": "ready"}
         assert not any(map(is_running, leaving))
+        assert [stream.trace()["decode"] for stream in streams] == ["decode-0"] * 3
         cluster.admin("scale", "decode", 3)
         assert states(cluster, "decode") == dict.fromkeys(["decode-0", "decode-3", "decode-4"], "ready")
         for stream in streams:
@@ -48,7 +49,9 @@ def test_i3_resizing_from_three_to_one_to_three_changes_no_token(start, referenc
         for stream in streams:
             stream.assert_is_reference(reference)
     totals = cluster.admin("inspect", "router-0")["totals"]
-    assert (totals["moves"], totals["failovers"], totals["recomputed_tokens"]) == (2, 0, 0)
+    assert (totals["failovers"], totals["recomputed_tokens"]) == (0, 0)
+    # The two workers report their drain a moment apart, so the first one's stream may pass through the second.
+    assert totals["moves"] in (2, 3)
     wait_for(cluster.is_clean, "a clean ledger")
 
 
