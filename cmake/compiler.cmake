@@ -15,4 +15,11 @@ if(TROUPE_WERROR)
   add_compile_options(-Werror)
 endif()
 
+set(TROUPE_SANITIZERS "" CACHE STRING "Clang's sanitizers to build with, such as address,undefined")
+if(TROUPE_SANITIZERS)
+  add_compile_options(-fsanitize=${TROUPE_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1
+                      -gline-tables-only "SHELL:-include ${PROJECT_SOURCE_DIR}/tools/tidy_prelude.h")
+  add_link_options(-fsanitize=${TROUPE_SANITIZERS})
+endif()
+
 find_package(Threads REQUIRED)
