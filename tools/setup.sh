@@ -9,13 +9,15 @@ venv=$(realpath -m "$root/.venv")
 requirements=$root/tests/requirements.txt
 
 build_packages=(
-  ca-certificates ccache cmake g++ mold ninja-build pkg-config
+  ca-certificates ccache cmake dpkg-dev file g++ mold ninja-build pkg-config
   capnproto libboost1.81-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libpcre2-dev libspdlog-dev
   libssl-dev libucx-dev liburing-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
 )
 test_packages=(
   libgmock-dev libgtest-dev python3-venv
   iproute2 libwrap0 openssh-client socat
+  chromium chromium-driver fonts-dejavu-core
+  fish zsh
 )
 
 die() {
@@ -101,17 +103,19 @@ build_targets() {
     sed -uE '/^ninja: (Entering directory|no work to do)|Re-checking globbed directories/d' >&2
 }
 
-# Installing this package would also start an ssh server for the whole machine, at once and at every boot.
-unpack_sshd() {
-  [[ ! -x $build/openssh/usr/sbin/sshd ]] || return 0
-  (cd "$build/openssh" && apt-get -qq download openssh-server && dpkg-deb --extract ./*.deb . && rm ./*.deb) ||
-    echo "${0##*/}: could not fetch openssh-server, so the ssh tests will be skipped; try apt-get update"
+# unpack_server FOLDER PACKAGE PROGRAM: installing the package would also start its server for the whole machine, at
+# once and at every boot.
+unpack_server() {
+  [[ ! -x $1/$3 ]] || return 0
+  (cd "$1" && apt-get -qq download "$2" && dpkg-deb --extract ./*.deb . && rm ./*.deb) ||
+    echo "${0##*/}: could not fetch $2, so the tests that need it will be skipped; try apt-get update"
 }
 
 prepare_tests() {
   install_packages "${build_packages[@]}" "${test_packages[@]}"
   configure TROUPE_TESTS=ON ${TROUPE_WERROR:+"TROUPE_WERROR=$TROUPE_WERROR"}
-  locked "$build/openssh" unpack_sshd >&2 </dev/null
+  locked "$build/openssh" unpack_server "$build/openssh" openssh-server usr/sbin/sshd >&2 </dev/null
+  locked "$build/prometheus" unpack_server "$build/prometheus" prometheus usr/bin/prometheus >&2 </dev/null
 }
 
 fill_venv() {
