@@ -122,3 +122,14 @@ def test_an_unwritable_home_names_the_way_out(launch, tmp_path, tiny_model, monk
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     cluster = Cluster(tmp_path, tiny_model)
     assert "XDG_STATE_HOME" in failure_of(launch(cluster, "serve", tiny_model, "--listen", cluster.settings["listen"]))
+
+
+def test_dashboard_prints_the_address_of_a_cluster_that_answers(pair, tmp_path, tiny_model):
+    token = (pair.folder / "state/admin_token").read_text().strip()
+    url = f"http://{pair.settings['admin']}/#token={token}"
+    assert pair.run("dashboard").stdout == url + "\n"
+    assert pair.admin("dashboard") == {"url": url}
+
+    stopped = Cluster(tmp_path, tiny_model).run("dashboard")
+    assert (stopped.returncode, stopped.stdout) == (5, "")
+    assert "no cluster is running" in stopped.stderr

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/error.hpp"
 
@@ -26,6 +28,9 @@ struct RenderArguments {
 
 Status render_prompt(const std::string& model, const RenderArguments& arguments);
 
+// In the order of DType.
+inline constexpr std::array<std::string_view, 3> checkpoint_dtypes{"bf16", "f16", "f32"};
+
 struct RandomCheckpointArguments {
   std::string config;
   std::string folder;
@@ -37,6 +42,7 @@ struct RandomCheckpointArguments {
 Status make_random_checkpoint(const RandomCheckpointArguments& arguments);
 
 inline constexpr int32_t most_planned_ranks = 1024;
+inline constexpr std::array<std::string_view, 2> planned_devices{"cuda", "cpu"};
 
 struct PlanArguments {
   std::string model;

@@ -1,135 +1,12 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <iostream>
 
-#include "actors/probe/probe_process.hpp"
-#include "actors/process/run_child.hpp"
-#include "cluster/spelling.hpp"
-#include "tools/cli/admin/commands.hpp"
-#include "tools/cli/bench/command.hpp"
-#include "tools/cli/local_commands.hpp"
-#include "tools/cli/sim/command.hpp"
+#include "tools/cli/command_line.hpp"
 
-namespace troupe::cli {
+namespace troupe {
 namespace {
-
-using Action = std::function<Status()>;
-
-struct Arguments {
-  std::string file = "cluster.yaml";
-  std::string name;
-  std::string model;
-  std::string listen = "127.0.0.1:8000";
-  std::string device = "auto";
-  RenderArguments render;
-  RandomCheckpointArguments checkpoint;
-  PlanArguments plan;
-  ProbeOptions probe;
-  pid_t agent_pid = 0;
-  bool from_up = false;
-  bool json = false;
-};
-
-CLI::App* add_command(CLI::App& app, Action& chosen, const char* group, const char* name, const char* summary,
-                      Action action) {
-  return app.add_subcommand(name, summary)->group(group)->callback([&chosen, run = std::move(action)] {
-    chosen = run;
-  });
-}
-
-void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
-  constexpr const char* group = "Start a cluster";
-  const auto take_file = [&](CLI::App* command) {
-    command->add_option("FILE,-f,--file", given.file, "The cluster's file")->capture_default_str();
-    return command;
-  };
-  take_file(add_command(app, chosen, group, "up", "Run a cluster in the foreground; Ctrl-C drains and stops it",
-                        [&] { return run_up(given.file); }));
-
-  auto* serve = add_command(app, chosen, group, "serve", "Run one worker on every core, with no file",
-                            [&] { return run_serve(given.model, given.listen, given.device); });
-  serve->add_option("MODEL", given.model, "A Hugging Face id or a folder")->required();
-  serve->add_option("--listen", given.listen, "HOST:PORT; the admin port is the next one")->capture_default_str();
-  serve->add_option("--device", given.device, "auto, cpu or cuda")->capture_default_str();
-
-  auto* node = take_file(add_command(app, chosen, group, "node", "Run one machine's agent, for systemd or Kubernetes",
-                                     [&] { return run_agent(given.file, given.name, given.from_up); }));
-  node->add_option("--name", given.name, "This machine's name under `nodes`")->required();
-  node->add_flag("--from-up", given.from_up)->group("");
-
-  take_file(add_command(app, chosen, group, "check", "Validate a cluster's file, and its model if that is a folder",
-                        [&] { return check_file(given.file, given.json); }))
-      ->add_flag("--json", given.json, "Print one JSON value");
-  take_file(add_command(app, chosen, group, "certs", "Make the certificates for mutual TLS in the file's `tls` folder",
-                        [&] { return make_certificates(given.file, given.json); }))
-      ->add_flag("--json", given.json, "Print one JSON value");
-
-  // The id is there for `ps` to show.
-  add_command(app, chosen, "", "actor", "Started by a node agent", run_child)->add_option("ID", given.name);
-  auto* probe = add_command(app, chosen, "", "probe", "Started by a node agent",
-                            [&] { return run_probe(given.probe, given.agent_pid); });
-  probe->add_option("HOST", given.probe.host);
-  probe->add_option("BLOCK_BYTES", given.probe.block_bytes);
-  probe->add_option("AGENT_PID", given.agent_pid);
-}
-
-void add_model_commands(CLI::App& app, Arguments& given, Action& chosen) {
-  constexpr const char* group = "Work with a model";
-  auto* render = add_command(app, chosen, group, "render", "Print exactly the prompt of a chat request",
-                             [&] { return render_prompt(given.model, given.render); });
-  render->add_option("MODEL", given.model, "A Hugging Face id or a folder")->required();
-  render->add_option("REQUEST", given.render.request, "A JSON file with `messages`, or - for standard input")
-      ->required();
-  render->add_option("--chat-template", given.render.chat_template,
-                     "A Jinja file to use instead of the model's; without a format, prints its own output");
-  render->add_option("--tool-format", given.render.tool_format, "As `tool_format` in cluster.yaml");
-  render->add_option("--reasoning-format", given.render.reasoning_format, "As `reasoning_format` in cluster.yaml");
-
-  PlanArguments& planned = given.plan;
-  auto* plan = add_command(app, chosen, group, "plan", "Calculate a model's memory and best sharding, without weights",
-                           [&] { return plan_model(given.plan); });
-  plan->add_option("MODEL", planned.model, "A Hugging Face id, a folder or a config.json")->required();
-  plan->add_option("--gpus", planned.gpus, "One replica's GPUs, as 8xH100 or 2x96GiB");
-  plan->add_option("--device", planned.device, "cuda or cpu")->capture_default_str();
-  plan->add_option("--memory", planned.memory, "One replica's memory on CPUs; by default all of this machine's");
-  const CLI::Range degree(1, most_planned_ranks);
-  plan->add_option("--tensor-parallel", planned.tensor, "By default the recommended degree")->check(degree);
-  plan->add_option("--pipeline-parallel", planned.pipeline, "Likewise")->check(degree);
-  plan->add_option("--expert-parallel", planned.expert, "Likewise")->check(degree);
-  plan->add_option("--quantize", planned.quantize, "none, int8 or int4")->capture_default_str();
-  plan->add_option("--kv-type", planned.kv_type, "bf16 or int8")->capture_default_str();
-  plan->add_option("--draft-head", planned.draft_head, "An EAGLE-3 head, named like MODEL");
-  plan->add_option("--max-batch", planned.max_batch, "As in a pool")->check(CLI::Range(1, 4096))->capture_default_str();
-  plan->add_option("--chunk-tokens", planned.chunk_tokens, "As in a pool")
-      ->check(CLI::Range(1, 65536))
-      ->capture_default_str();
-  plan->add_flag("--json", planned.json, "Print one JSON value");
-
-  auto* random = add_command(app, chosen, group, "random-checkpoint", "Write seeded random weights for a config",
-                             [&] { return make_random_checkpoint(given.checkpoint); });
-  random->add_option("CONFIG", given.checkpoint.config, "A model's config.json")->required();
-  random->add_option("FOLDER", given.checkpoint.folder, "Where to write")->required();
-  random->add_option("--seed", given.checkpoint.seed, "Decides the weights")->capture_default_str();
-  random->add_option("--dtype", given.checkpoint.dtype, "bf16, f16 or f32")->capture_default_str();
-  random->add_option("--shard-size", given.checkpoint.shard_size, "The largest file")->capture_default_str();
-  random->add_option("--tokenizer", given.checkpoint.tokenizer, "A model whose tokenizer and chat template to copy");
-}
-
-Error usage_error(const CLI::App& app, const CLI::ParseError& error) {
-  if (!app.get_subcommands().empty()) {
-    return bad_input(error.what(), "; see `troupe ", app.get_subcommands().front()->get_name(), " --help`");
-  }
-  std::vector<std::string_view> names;
-  for (const CLI::App* command : app.get_subcommands([](const CLI::App* one) { return !one->get_group().empty(); })) {
-    names.emplace_back(command->get_name());
-  }
-  const std::vector<std::string> unknown = app.remaining();
-  return unknown.empty() ? bad_input(error.what(), "; see `troupe --help`") : choose(unknown.front(), names).error();
-}
 
 int exit_code(ErrorKind kind) {
   switch (kind) {
@@ -155,39 +32,14 @@ void share_one_arena_if_limited() {
   if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
 }
 
-Status run(int argc, char** argv) {
-  share_one_arena_if_limited();
-  CLI::App app("Troupe serves open language models to agents from a cluster of actors.", "troupe");
-  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
-  app.require_subcommand(1);
-  Arguments given;
-  Action chosen;
-  add_cluster_commands(app, given, chosen);
-  add_admin_commands(app, chosen);
-  add_model_commands(app, given, chosen);
-  add_bench_command(app, chosen);
-  add_sim_command(app, chosen);
-  try {
-    if (argc == 1) throw CLI::CallForHelp();
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-    return {};
-  } catch (const CLI::ParseError& error) {
-    return usage_error(app, error);
-  }
-  TROUPE_TRY(chosen());
-  if (!std::cout.flush()) return unavailable("cannot write to standard output");
-  return {};
-}
-
 }  // namespace
-}  // namespace troupe::cli
+}  // namespace troupe
 
 int main(int argc, char** argv) {
-  const troupe::Status outcome = troupe::cli::run(argc, argv);
+  troupe::share_one_arena_if_limited();
+  const troupe::Status outcome = troupe::cli::run_command_line(argc, argv);
   if (!outcome) std::cerr << "troupe: " << outcome.error().message << '\n';
   std::cout.flush();
   // A node agent's threads are still running, so static objects must not be destroyed under them.
-  std::_Exit(outcome ? 0 : troupe::cli::exit_code(outcome.error().kind));
+  std::_Exit(outcome ? 0 : troupe::exit_code(outcome.error().kind));
 }

@@ -1,6 +1,5 @@
 // Commands about a model's files.
 
-#include <array>
 #include <fstream>
 #include <iostream>
 
@@ -11,6 +10,7 @@
 #include "model/files/progress_bar.hpp"
 #include "model/files/random_checkpoint.hpp"
 #include "tools/cli/local_commands.hpp"
+#include "tools/cli/options.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -32,10 +32,8 @@ Status copy_text_files(const fs::path& from, const fs::path& to) {
 Status render_prompt(const std::string& model, const RenderArguments& arguments) {
   const std::string tool_format = arguments.tool_format.value_or("auto");
   const std::string reasoning_format = arguments.reasoning_format.value_or("auto");
-  if (const auto known = choose(tool_format, tool_format_names()); !known) return known.error().within("--tool-format");
-  if (const auto known = choose(reasoning_format, reasoning_format_names()); !known) {
-    return known.error().within("--reasoning-format");
-  }
+  TROUPE_TRY(of_option("--tool-format", choose(tool_format, tool_format_names())));
+  TROUPE_TRY(of_option("--reasoning-format", choose(reasoning_format, reasoning_format_names())));
   const fs::path request = arguments.request;
   if (is_folder(request)) return bad_input(request.string(), " is a folder; name a JSON file with `messages`");
   // A stream, since the request may come through a pipe.
@@ -54,18 +52,15 @@ Status render_prompt(const std::string& model, const RenderArguments& arguments)
 }
 
 Status make_random_checkpoint(const RandomCheckpointArguments& arguments) {
-  constexpr std::array<std::string_view, 3> dtypes{"bf16", "f16", "f32"};
-  const auto dtype = choose(arguments.dtype, dtypes);
-  if (!dtype) return dtype.error().within("--dtype");
-  const auto shard_bytes = parse_size(arguments.shard_size);
-  if (!shard_bytes) return shard_bytes.error().within("--shard-size");
+  const size_t dtype = TROUPE_TRY(of_option("--dtype", choose(arguments.dtype, checkpoint_dtypes)));
+  const uint64_t shard_bytes = TROUPE_TRY(of_option("--shard-size", parse_size(arguments.shard_size)));
   std::optional<fs::path> text_files;
   if (!arguments.tokenizer.empty()) {
     text_files = TROUPE_TRY(resolve_model(arguments.tokenizer, Fetch::without_weights, stderr_progress_bar()));
   }
 
   TROUPE_TRY(write_random_checkpoint(arguments.config, arguments.folder,
-                                     {arguments.seed, static_cast<DType>(*dtype), *shard_bytes}));
+                                     {arguments.seed, static_cast<DType>(dtype), shard_bytes}));
   if (text_files) TROUPE_TRY(copy_text_files(*text_files, arguments.folder));
   std::cout << "wrote " << arguments.folder << (text_files ? "" : "; to serve it, add a tokenizer.json") << '\n';
   return {};

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "cluster/config.hpp"
 #include "cluster/spelling.hpp"
 #include "cpu/cpu_device.hpp"
 #include "engine/scheduler.hpp"
@@ -20,6 +20,7 @@
 #include "model/memory_plan.hpp"
 #include "tools/cli/admin/layout.hpp"
 #include "tools/cli/local_commands.hpp"
+#include "tools/cli/options.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -66,14 +67,11 @@ Result<Hardware> parse_gpus(std::string_view text) {
 }
 
 Result<Hardware> read_hardware(const PlanArguments& given) {
-  constexpr std::array<std::string_view, 2> devices{"cuda", "cpu"};
-  if (const auto device = choose(given.device, devices); !device) return device.error().within("--device");
+  TROUPE_TRY(of_option("--device", choose(given.device, planned_devices)));
   if (given.device == "cuda") {
     if (given.gpus.empty()) return bad_input("say what to plan for: --gpus 8xH100, or --device cpu");
     if (!given.memory.empty()) return bad_input("--memory is for --device cpu; a GPU's size goes as --gpus 2x96GiB");
-    Result<Hardware> gpus = parse_gpus(given.gpus);
-    if (!gpus) return gpus.error().within("--gpus");
-    return gpus;
+    return of_option("--gpus", parse_gpus(given.gpus));
   }
   if (!given.gpus.empty()) return bad_input("--gpus does not go with --device cpu");
   const int32_t ranks = given.tensor.value_or(1) * given.pipeline.value_or(1);
@@ -86,13 +84,8 @@ Result<Hardware> read_hardware(const PlanArguments& given) {
 }
 
 Result<Precision> read_precision(const PlanArguments& given) {
-  constexpr std::array<std::string_view, 3> weight_types{"none", "int8", "int4"};
-  constexpr std::array<std::string_view, 2> kv_types{"bf16", "int8"};
-  const auto weights = choose(given.quantize, weight_types);
-  if (!weights) return weights.error().within("--quantize");
-  const auto kv = choose(given.kv_type, kv_types);
-  if (!kv) return kv.error().within("--kv-type");
-  return Precision{static_cast<Quantize>(*weights), static_cast<KvType>(*kv)};
+  const Quantize weights = TROUPE_TRY(of_option("--quantize", parse_quantize(given.quantize)));
+  return Precision{weights, TROUPE_TRY(of_option("--kv-type", parse_kv_type(given.kv_type)))};
 }
 
 Json summary_json(const MemoryPlan& plan) {

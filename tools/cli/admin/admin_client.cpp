@@ -133,6 +133,11 @@ bool AdminClient::port_is_open() const {
   return curl_easy_perform(curl.get()) != CURLE_COULDNT_CONNECT;
 }
 
+Result<std::string> AdminClient::dashboard_url() const {
+  if (!token_) return token_refused();
+  return concat("http://", to_string(address_), "/#token=", url_part(*token_));
+}
+
 Result<Json> AdminClient::call(const std::string& path, const std::string* body) const {
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);

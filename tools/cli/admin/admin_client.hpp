@@ -22,7 +22,10 @@ class AdminClient {
 
   Result<Json> get(const std::string& path) const;
   Result<Json> post(const std::string& path, const Json& body) const;
+  const Address& address() const { return address_; }
   bool port_is_open() const;
+  // The token is in the fragment, which a browser does not send.
+  Result<std::string> dashboard_url() const;
 
   // Asked about once a second during a call, which fails if it says yes.
   std::function<bool()> should_give_up;

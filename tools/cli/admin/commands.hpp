@@ -1,16 +1,15 @@
 #pragma once
 
-#include <functional>
+#include <string>
 
-#include "base/error.hpp"
+#include "tools/cli/options.hpp"
 
-namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's own
-class App;
-}
+namespace troupe::cli {
 
-namespace troupe {
+// -f, which goes before or after a command. `file` stays empty without it.
+void add_file_option(CLI::App& command, std::string& file);
 
-// Registers the commands that talk to a running cluster, and the top-level -f. Parsing sets `action` to the chosen one.
-void add_admin_commands(CLI::App& app, std::function<Status()>& action);
+// The commands that call a running cluster's admin API.
+void add_admin_commands(CLI::App& app, std::string& file, Action& chosen);
 
-}  // namespace troupe
+}  // namespace troupe::cli

@@ -1,15 +1,12 @@
 #include "tools/cli/admin/operations.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/ids.hpp"
 #include "tools/cli/admin/admin_client.hpp"
 #include "tools/cli/admin/answer.hpp"
+#include "tools/cli/admin/cluster_file.hpp"
 #include "tools/cli/admin/layout.hpp"
 #include "tools/cli/admin/screen.hpp"
 #include "tools/cli/admin/views.hpp"
@@ -22,6 +19,7 @@ using namespace std::chrono_literals;
 using View = std::string (*)(const Json&);
 
 constexpr Duration frame_time = 1s;
+constexpr const char* pairs_failed = "pairs_failed";
 
 Result<Json> fetch(const Invocation& call, const std::string& path, std::function<bool()> should_give_up = {}) {
   AdminClient client = TROUPE_TRY(AdminClient::open(call.config, call.timeout));
@@ -64,14 +62,6 @@ std::string hex_of(const std::string& bytes) {
   return to_hex({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
 }
 
-bool is_locked(const fs::path& file) {
-  const int fd = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return false;
-  const bool locked = flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  close(fd);
-  return locked;
-}
-
 }  // namespace
 
 Status show_status(const Invocation& call) {
@@ -109,9 +99,24 @@ Status show_cache(const Invocation& call) {
   return print(call, fetch(call, "/v1/cache"), cache_view);
 }
 
+Status show_dashboard_url(const Invocation& call) {
+  const AdminClient client = TROUPE_TRY(AdminClient::open(call.config, call.timeout));
+  TROUPE_TRY(client.get("/v1/actors"));
+  const std::string url = TROUPE_TRY(client.dashboard_url());
+  return print(call, Json{{"url", url}},
+               [](const Json& answer) { return for_terminal(text_in(answer, "url")) + '\n'; });
+}
+
 Status check_fabric(const Invocation& call) {
-  const Json status = TROUPE_TRY(fetch(call, "/v1/status"));
   Json pairs = Json::array();
+  Status outcome = probe_fabric(call, pairs);
+  const bool tried_all = outcome || outcome.error().code == pairs_failed;
+  if (call.json && tried_all) TROUPE_TRY(print(call, Json{{"fabric", pairs}}, nullptr));
+  return outcome;
+}
+
+Status probe_fabric(const Invocation& call, Json& pairs) {
+  const Json status = TROUPE_TRY(fetch(call, "/v1/status"));
   std::string failed;
   for (const Json& from : list_in(status, "nodes")) {
     for (const Json& to : list_in(status, "nodes")) {
@@ -122,9 +127,8 @@ Status check_fabric(const Invocation& call) {
       pairs.push_back(pair);
     }
   }
-  if (call.json) TROUPE_TRY(print(call, Json{{"fabric", pairs}}, nullptr));
   if (failed.empty()) return {};
-  return unavailable("blocks could not be moved: ", failed);
+  return unavailable("blocks could not be moved: ", failed).coded(pairs_failed);
 }
 
 Status scale(const Invocation& call, const std::string& pool, int32_t replicas) {
@@ -166,7 +170,7 @@ Status shut_down(const Invocation& call) {
   if (!answer && answer.error().code != connection_lost) return answer.error();
   if (!answer) answer = Json{{"changes", Json::array()}, {"actors", Json::array()}};
 
-  while (client.port_is_open() || is_locked(call.config.state_dir / "lock")) {
+  while (client.port_is_open() || agent_is_running(call.config)) {
     if (Clock::now() >= deadline) {
       return unavailable("the cluster was told to stop, but is still running after ", to_seconds(call.timeout), "s");
     }

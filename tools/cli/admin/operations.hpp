@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cluster/config.hpp"
+#include "text/json_parser.hpp"
 
 namespace troupe::cli {
 
@@ -30,7 +31,10 @@ Status show_logs(const Invocation& call, const std::vector<std::string>& actors,
 // A live one takes over the terminal on standard output.
 Status show_top(const Invocation& call, bool live);
 Status show_cache(const Invocation& call);
+Status show_dashboard_url(const Invocation& call);
 Status check_fabric(const Invocation& call);
+// The same check, for a caller that prints the JSON itself. Each pair that was tried is added to `pairs`.
+Status probe_fabric(const Invocation& call, Json& pairs);
 
 Status scale(const Invocation& call, const std::string& pool, int32_t replicas);
 Status drain(const Invocation& call, const std::string& actor);

@@ -3,34 +3,23 @@
 #include <algorithm>
 #include <array>
 
-#include "base/units.hpp"
 #include "cluster/spelling.hpp"
+#include "tools/cli/options.hpp"
 
 namespace troupe::bench {
 namespace {
+
+using cli::of_option;
 
 constexpr int64_t default_concurrency = 4;
 constexpr int64_t default_sessions = 16;
 constexpr int64_t default_rounds = 2;  // of a closed loop's places
 constexpr int32_t recorded_output_tokens = 64;
 
-constexpr std::array<std::string_view, 2> api_names = {"chat", "completions"};
-constexpr std::array<std::string_view, 3> workload_names = {"agents", "long-input", "long-output"};
 constexpr std::array<Shape, 3> workload_shapes = {{{1000, 200, 64, 4}, {0, 2000, 16, 1}, {0, 32, 512, 1}}};
 
-// A bare number is seconds.
 Result<double> read_seconds(const char* option, const std::string& text, bool may_be_zero = false) {
-  const bool bare = text.find_first_not_of("0123456789.") == std::string::npos;
-  const auto time = parse_duration(bare ? text + "s" : text);
-  if (!time) return time.error().within(option);
-  if (*time == Duration::zero() && !may_be_zero) return bad_input(option, ": cannot be zero");
-  return to_seconds(*time);
-}
-
-Result<size_t> read_choice(const char* option, const std::string& word, std::span<const std::string_view> names) {
-  const auto chosen = choose(word, names);
-  if (!chosen) return chosen.error().within(option);
-  return *chosen;
+  return to_seconds(TROUPE_TRY(cli::read_time(option, text, may_be_zero)));
 }
 
 bool is_one_line(std::string_view text) {
@@ -65,7 +54,7 @@ Result<Workload> make_workload(const Arguments& given) {
     return recorded_workload(given.conversations, given.turns.value_or(INT32_MAX),
                              given.output_tokens.value_or(recorded_output_tokens));
   }
-  const size_t kind = TROUPE_TRY(read_choice("--workload", given.workload, workload_names));
+  const size_t kind = TROUPE_TRY(of_option("--workload", choose(given.workload, workload_names)));
   const Shape& usual = workload_shapes.at(kind);
   Workload workload = generated_workload(
       {given.system_tokens.value_or(usual.system_tokens), given.input_tokens.value_or(usual.input_tokens),
@@ -104,7 +93,7 @@ Result<Plan> make_plan(const Arguments& given) {
   if (const Status extra = check_extra_body(given.extra_body); !extra) return extra.error().within("--extra-body");
   Plan plan{.keeps_text = !given.records.empty()};
   plan.server = TROUPE_TRY(make_server(given));
-  const size_t api = TROUPE_TRY(read_choice("--api", given.api, api_names));
+  const size_t api = TROUPE_TRY(of_option("--api", choose(given.api, api_names)));
   plan.style = {static_cast<Api>(api), given.model, given.extra_body};
   plan.workload = TROUPE_TRY(make_workload(given));
   plan.pacing = TROUPE_TRY(make_pacing(given, plan.workload));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,9 @@
 #include "tools/cli/bench/summary.hpp"
 
 namespace troupe::bench {
+
+inline constexpr std::array<std::string_view, 2> api_names = {"chat", "completions"};
+inline constexpr std::array<std::string_view, 3> workload_names = {"agents", "long-input", "long-output"};
 
 // As typed. docs/benchmarking.md says what each means.
 struct Arguments {

@@ -17,6 +17,8 @@
 namespace troupe::bench {
 namespace {
 
+namespace takes = cli::takes;
+
 constexpr int32_t most_tokens = 1 << 24;
 
 volatile std::sig_atomic_t interrupted = 0;
@@ -75,7 +77,9 @@ void add_server_options(CLI::App& command, Arguments& given) {
   command.option_defaults()->group("The server");
   command.add_option("--url", given.url, "Such as http://127.0.0.1:8000, with or without /v1")->required();
   command.add_option("--model", given.model, "By default the one that the server lists");
-  command.add_option("--api", given.api, "chat or completions")->capture_default_str();
+  command.add_option("--api", given.api, "The route to call")
+      ->type_name(takes::one_of(api_names))
+      ->capture_default_str();
   command.add_option("--api-key", given.api_key, "Sent as a bearer token")->envname("TROUPE_API_KEY");
   command.add_option("--header", given.headers, "'Name: value' to send too; may be repeated");
   command.add_option("--extra-body", given.extra_body, "JSON to merge into every request; null removes a field");
@@ -85,16 +89,18 @@ void add_server_options(CLI::App& command, Arguments& given) {
 void add_load_options(CLI::App& command, Arguments& given) {
   const CLI::Range tokens(1, most_tokens);
   command.option_defaults()->group("What is asked");
-  auto* workload = command.add_option("--workload", given.workload, "agents, long-input or long-output");
+  auto* workload = command.add_option("--workload", given.workload, "The shape of the sessions")
+                       ->type_name(takes::one_of(workload_names));
   workload->capture_default_str();
   auto* system = command.add_option("--system-tokens", given.system_tokens, "A system prompt that all sessions share");
   system->check(CLI::Range(0, most_tokens));
   auto* input = command.add_option("--input-tokens", given.input_tokens, "New in each turn")->check(tokens);
   auto* output = command.add_option("--output-tokens", given.output_tokens, "In each reply")->check(tokens);
   auto* turns = command.add_option("--turns", given.turns, "In each session")->check(CLI::Range(1, 100'000));
-  auto* recorded = command.add_option("--conversations", given.conversations, "A file with {\"messages\"} a line");
+  auto* recorded = command.add_option("--conversations", given.conversations, "A file with {\"messages\"} a line")
+                       ->type_name(takes::file);
   recorded->excludes(workload, system, input);
-  auto* trace = command.add_option("--trace", given.trace, "A trace in Mooncake's format");
+  auto* trace = command.add_option("--trace", given.trace, "A trace in Mooncake's format")->type_name(takes::file);
   trace->excludes(workload, recorded, system, input, output, turns);
   command.add_option("--shrink", given.shrink, "Divides a trace's lengths")->check(CLI::Range(1, 512))->needs(trace);
   command.add_option("--seed", given.seed, "Decides prompts, arrivals and sampling")->capture_default_str();
@@ -116,22 +122,20 @@ void add_report_options(CLI::App& command, Arguments& given) {
   command.add_option("--first-token-target", given.first_token_target, "For goodput")->capture_default_str();
   command.add_option("--per-token-target", given.per_token_target, "For goodput")->capture_default_str();
   command.add_flag("--json", given.json, "Print one JSON value");
-  command.add_option("--html", given.html, "Also write a page with plots to this file");
-  command.add_option("--records", given.records, "Also write each request's times and reply to this file");
+  command.add_option("--html", given.html, "Also write a page with plots to this file")->type_name(takes::file);
+  command.add_option("--records", given.records, "Also write each request's times and reply to this file")
+      ->type_name(takes::file);
 }
 
 }  // namespace
-}  // namespace troupe::bench
 
-namespace troupe {
-
-void add_bench_command(CLI::App& app, std::function<Status()>& action) {
-  const auto given = std::make_shared<bench::Arguments>();
+void add_command(CLI::App& app, cli::Action& chosen) {
+  const auto given = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("bench", "Put load on any OpenAI-compatible server, and time it");
-  command->group("Measure")->callback([&action, given] { action = [given] { return bench::run_bench(*given); }; });
-  bench::add_server_options(*command, *given);
-  bench::add_load_options(*command, *given);
-  bench::add_report_options(*command, *given);
+  command->group("Measure")->callback([&chosen, given] { chosen = [given] { return run_bench(*given); }; });
+  add_server_options(*command, *given);
+  add_load_options(*command, *given);
+  add_report_options(*command, *given);
 }
 
-}  // namespace troupe
+}  // namespace troupe::bench

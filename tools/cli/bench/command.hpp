@@ -1,16 +1,9 @@
 #pragma once
 
-#include <functional>
+#include "tools/cli/options.hpp"
 
-#include "base/error.hpp"
+namespace troupe::bench {
 
-namespace CLI {  // NOLINT(readability-identifier-naming): CLI11's own
-class App;
-}
+void add_command(CLI::App& app, cli::Action& chosen);
 
-namespace troupe {
-
-// Registers `troupe bench`. Parsing sets `action` if it is the chosen command.
-void add_bench_command(CLI::App& app, std::function<Status()>& action);
-
-}  // namespace troupe
+}  // namespace troupe::bench

@@ -14,19 +14,16 @@
 #include "model/memory_plan.hpp"
 #include "sim/timeline.hpp"
 #include "sim/traffic.hpp"
+#include "tools/cli/options.hpp"
 
 namespace troupe::sim {
 namespace {
 
+using cli::of_option;
+
 constexpr int32_t workers_a_store = 8;
 constexpr int64_t most_requests = 10'000'000;
 constexpr double longest_trace_seconds = 10 * 366 * 86400.0;
-
-template <class T>
-Result<T> of_option(const char* option, Result<T> result) {
-  if (!result) return result.error().within(option);
-  return result;
-}
 
 // Llama 3.1 8B, of which an H100 holds about 450,000 tokens.
 ModelConfig default_model() {
@@ -68,10 +65,7 @@ Result<const GpuSize*> find_gpu(std::string name) {
   for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   if (name == "NONE") return nullptr;
   if (const auto* known = std::ranges::find(gpu_sizes, name, &GpuSize::name); known != gpu_sizes.end()) return known;
-  std::vector<std::string_view> names(gpu_sizes.size());
-  std::ranges::transform(gpu_sizes, names.begin(), &GpuSize::name);
-  names.emplace_back("none");
-  return bad_input("--gpu: ", printable(name), " is not one of ", either_of(names));
+  return bad_input("--gpu: ", printable(name), " is not one of ", either_of(gpu_names()));
 }
 
 Result<Hardware> read_hardware(const Arguments& given, const GpuSize* gpu) {
@@ -139,6 +133,13 @@ Result<Faults> read_faults(const Arguments& given) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> gpu_names() {
+  std::vector<std::string_view> names(gpu_sizes.size());
+  std::ranges::transform(gpu_sizes, names.begin(), &GpuSize::name);
+  names.emplace_back("none");
+  return names;
+}
 
 Result<Trace> make_traffic(const Arguments& given) {
   if (!(given.speed >= 1e-3 && given.speed <= 1e6)) return bad_input("--speed: must be from 0.001 to 1000000");

@@ -2,6 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "sim/scenario.hpp"
 #include "sim/trace.hpp"
@@ -49,6 +51,9 @@ struct Arguments {
   std::string per_token_target = "100ms";
   bool json = false;
 };
+
+// What --gpu takes.
+std::vector<std::string_view> gpu_names();
 
 Result<Trace> make_traffic(const Arguments& given);
 Result<Scenario> make_scenario(const Arguments& given);

@@ -14,6 +14,8 @@
 namespace troupe::sim {
 namespace {
 
+namespace takes = cli::takes;
+
 constexpr int32_t most_workers = 10'000;
 constexpr int64_t most_tokens = 1'000'000'000'000;
 
@@ -52,7 +54,7 @@ CLI::Option* add_count(CLI::App& command, const char* name, Number& number, cons
 }
 
 void add_traffic_options(CLI::App& command, Arguments& given) {
-  command.add_option("TRACE", given.trace, "A trace in Mooncake's format")->required();
+  command.add_option("TRACE", given.trace, "A trace in Mooncake's format")->type_name(takes::file)->required();
   command.option_defaults()->group("The traffic");
   add_count(command, "-n,--requests", given.requests, "Only the trace's first", 1, INT32_MAX);
   add_count(command, "--copies", given.copies, "That many at once, from users who share nothing", 1, 100'000);
@@ -73,16 +75,27 @@ void add_cluster_options(CLI::App& command, Arguments& given) {
   add_count(command, "--max-batch", given.max_batch, "As in a pool", 1, 4096)->capture_default_str();
   add_count(command, "--chunk-tokens", given.chunk_tokens, "As in a pool", 1, 65536)->capture_default_str();
   add_count(command, "--max-queue", given.max_queue, "As in `routing`", 0, INT32_MAX)->capture_default_str();
-  command.add_option("--policy", given.policy, "cost, round_robin or least_requests")->capture_default_str();
-  command.add_option("--disaggregate", given.disaggregate, "auto, always or never")->capture_default_str();
+  command.add_option("--policy", given.policy, "As in `routing`")
+      ->type_name(takes::one_of(RoutingPolicy::cost, RoutingPolicy::least_requests))
+      ->capture_default_str();
+  command.add_option("--disaggregate", given.disaggregate, "As in `routing`")
+      ->type_name(takes::one_of(Disaggregate::automatic, Disaggregate::never))
+      ->capture_default_str();
 }
 
 void add_cost_options(CLI::App& command, Arguments& given) {
   command.option_defaults()->group("The model and the hardware");
-  command.add_option("--model", given.model, "A Hugging Face id, a folder or a config.json; by default Llama 3.1 8B");
-  command.add_option("--quantize", given.quantize, "none, int8 or int4")->capture_default_str();
-  command.add_option("--kv-type", given.kv_type, "bf16 or int8")->capture_default_str();
-  command.add_option("--gpu", given.gpu, "A kind that `plan` knows, or none")->capture_default_str();
+  command.add_option("--model", given.model, "A Hugging Face id, a folder or a config.json; by default Llama 3.1 8B")
+      ->type_name(takes::model);
+  command.add_option("--quantize", given.quantize, "As in cluster.yaml")
+      ->type_name(takes::one_of(Quantize::none, Quantize::int4))
+      ->capture_default_str();
+  command.add_option("--kv-type", given.kv_type, "As in cluster.yaml")
+      ->type_name(takes::one_of(KvType::bf16, KvType::int8))
+      ->capture_default_str();
+  command.add_option("--gpu", given.gpu, "The kind of each rank")
+      ->type_name(takes::one_of(gpu_names()))
+      ->capture_default_str();
   add_count(command, "--tensor-parallel", given.parallelism.tensor, "As in a pool", 1, 1024);
   add_count(command, "--pipeline-parallel", given.parallelism.pipeline, "As in a pool", 1, 1024);
   add_count(command, "--expert-parallel", given.parallelism.expert, "As in a pool", 1, 1024);
@@ -111,18 +124,15 @@ void add_run_options(CLI::App& command, Arguments& given) {
 }
 
 }  // namespace
-}  // namespace troupe::sim
 
-namespace troupe {
-
-void add_sim_command(CLI::App& app, std::function<Status()>& action) {
-  const auto given = std::make_shared<sim::Arguments>();
+void add_command(CLI::App& app, cli::Action& chosen) {
+  const auto given = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("sim", "Replay a trace on a simulated cluster, or size one for it");
-  command->group("Measure")->callback([&action, given] { action = [given] { return sim::run_sim(*given); }; });
-  sim::add_traffic_options(*command, *given);
-  sim::add_cluster_options(*command, *given);
-  sim::add_cost_options(*command, *given);
-  sim::add_run_options(*command, *given);
+  command->group("Measure")->callback([&chosen, given] { chosen = [given] { return run_sim(*given); }; });
+  add_traffic_options(*command, *given);
+  add_cluster_options(*command, *given);
+  add_cost_options(*command, *given);
+  add_run_options(*command, *given);
 }
 
-}  // namespace troupe
+}  // namespace troupe::sim
