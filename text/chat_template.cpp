@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <fstream>
-#include <map>
 #include <nlohmann/json.hpp>
-#include <system_error>
 
 #include "text/jinja/template.hpp"
 #include "text/jinja/value.hpp"
+#include "text/template_files.hpp"
 
 namespace troupe {
 namespace {
@@ -20,106 +17,8 @@ using jinja::Dict;
 using jinja::Run;
 using jinja::Str;
 using jinja::Value;
-using TextByName = std::map<std::string, std::string>;
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  // A dangling link is a file to complain about, not a missing one.
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-Result<std::string> read_text(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return bad_input("cannot read ", path.string(), ": it is a folder");
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) {
-    const std::string cause = std::generic_category().message(errno);
-    return bad_input("cannot read ", path.string(), ": ", cause);
-  }
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  std::string text = std::move(bytes).str();
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  try {
-    // Serialising is what checks the encoding.
-    std::ignore = Json(text).dump();
-  } catch (const Json::type_error&) {
-    return bad_input(path.string(), " is not UTF-8 text");
-  }
-  return text;
-}
-
-// A missing file reads as an empty object. Unordered, because some of these files have huge objects.
-Result<nlohmann::json> read_settings(const fs::path& path) {
-  if (!is_present(path)) return nlohmann::json::object();
-  auto settings = nlohmann::json::parse(TROUPE_TRY(read_text(path)), nullptr, false);
-  if (!settings.is_object()) return bad_input(path.string(), " is not a JSON object");
-  return settings;
-}
-
-const std::string* string_field(const nlohmann::json& object, const char* name) {
-  const auto found = object.find(name);
-  return found == object.end() ? nullptr : found->get_ptr<const std::string*>();
-}
-
-void add_special_tokens(const nlohmann::json& settings, TextByName& tokens) {
-  for (const auto& [name, token] : settings.items()) {
-    const auto* text = token.is_object() ? string_field(token, "content") : token.get_ptr<const std::string*>();
-    if (text != nullptr && name.ends_with("_token")) tokens[name] = *text;
-  }
-}
-
-Result<TextByName> read_special_tokens(const fs::path& folder) {
-  const auto config = TROUPE_TRY(read_settings(folder / "tokenizer_config.json"));
-  const auto older = TROUPE_TRY(read_settings(folder / "special_tokens_map.json"));
-  TextByName tokens;
-  add_special_tokens(config, tokens);
-  if (const auto extra = config.find("extra_special_tokens"); extra != config.end()) add_special_tokens(*extra, tokens);
-  // As in transformers, the older file counts only beside an older config, and then it wins.
-  if (!config.contains("added_tokens_decoder")) add_special_tokens(older, tokens);
-  return tokens;
-}
-
-struct Sources {
-  fs::path file;
-  TextByName by_name;
-};
-
-Result<TextByName> read_embedded_templates(const fs::path& file) {
-  const auto settings = TROUPE_TRY(read_settings(file));
-  const auto found = settings.find("chat_template");
-  if (found == settings.end() || found->is_null()) return TextByName();
-  if (found->is_string()) return TextByName{{"default", found->get<std::string>()}};
-  TextByName templates;
-  for (const auto& entry : *found) {
-    const std::string* name = string_field(entry, "name");
-    const std::string* source = string_field(entry, "template");
-    if (name == nullptr || source == nullptr) {
-      return bad_input(file.string(), ": chat_template must be a string, or a list of names and templates");
-    }
-    templates[*name] = *source;
-  }
-  return templates;
-}
-
-Result<Sources> read_sources(const fs::path& folder, const std::optional<fs::path>& override_file) {
-  const fs::path own_file = override_file.value_or(folder / "chat_template.jinja");
-  if (override_file || is_present(own_file)) {
-    Sources sources{own_file};
-    sources.by_name["default"] = TROUPE_TRY(read_text(own_file));
-    const fs::path for_tools = folder / "additional_chat_templates/tool_use.jinja";
-    if (!override_file && is_present(for_tools)) sources.by_name["tool_use"] = TROUPE_TRY(read_text(for_tools));
-    return sources;
-  }
-  for (const char* name : {"chat_template.json", "tokenizer_config.json"}) {
-    TextByName templates = TROUPE_TRY(read_embedded_templates(folder / name));
-    if (templates.contains("default")) return Sources{folder / name, std::move(templates)};
-    if (!templates.empty()) return bad_input((folder / name).string(), ": no chat template is named 'default'");
-  }
-  return not_found("the model in ", folder.string(), " has no chat template");
-}
-
-Result<jinja::Template> parse_named(const Sources& sources, const std::string& name) {
+Result<jinja::Template> parse_named(const TemplateSources& sources, const std::string& name) {
   auto parsed = jinja::Template::parse(sources.by_name.at(name));
   if (!parsed) return parsed.error().within(concat("the ", name, " chat template of ", sources.file.string()));
   return parsed;
@@ -221,7 +120,7 @@ struct ChatTemplate::Parts {
 };
 
 Result<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& override_file) {
-  const Sources sources = TROUPE_TRY(read_sources(folder, override_file));
+  const TemplateSources sources = TROUPE_TRY(read_template_sources(folder, override_file));
   const jinja::Template usual = TROUPE_TRY(parse_named(sources, "default"));
   Parts parts{usual, usual};
   if (sources.by_name.contains("tool_use")) parts.with_tools = TROUPE_TRY(parse_named(sources, "tool_use"));
