@@ -17,15 +17,12 @@ struct ChatPrompt {
   ReplyPlan plan;
 };
 
-// The messages as templates expect them.
-Result<Json> read_chat_messages(const Field& body);
-
 // Reads the fields that chat_request.hpp lists. `messages` come from read_chat_messages, and are left with the text
 // that the prompt has of them.
 Result<ChatPrompt> make_chat_prompt(const Field& body, Json& messages, const ChatTemplate& chat_template,
                                     const ChatDialect& dialect);
 
-// Those two steps. With no dialect, the result is the template's own output for the request as it stands.
+// Reads the messages too. With no dialect, the result is the template's own output for the request as it stands.
 Result<PromptText> render_chat_request(std::string_view request_json, const ChatTemplate& chat_template,
                                        const ChatDialect* dialect = nullptr);
 

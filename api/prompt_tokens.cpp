@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/chat_messages.hpp"
 #include "api/chat_prompt.hpp"
 
 namespace troupe {

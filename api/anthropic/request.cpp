@@ -2,12 +2,11 @@
 #include <utility>
 
 #include "api/anthropic/messages.hpp"
+#include "api/chat_messages.hpp"
 #include "api/translated_chat.hpp"
 
 namespace troupe::anthropic {
 namespace {
-
-constexpr size_t max_type_bytes = 64;
 
 Error unreadable(const Field& block, std::string_view type) {
   return block.not_supported(concat("only text, thinking and tool blocks are read, not ", type));
@@ -36,7 +35,7 @@ Result<std::string> read_text(const Field& content, bool is_system) {
   const size_t count = TROUPE_TRY(count_blocks(content));
   for (size_t index = 0; index < count; ++index) {
     const Field block = content.at(index);
-    const std::string_view type = TROUPE_TRY(block["type"].text({}, max_type_bytes));
+    const std::string_view type = TROUPE_TRY(block["type"].text({}, max_word_bytes));
     // A search for tools answers with their names. Deferred tools are all declared anyway.
     if (type != "text" && type != "tool_reference") return unreadable(block, type);
     add(TROUPE_TRY(block[type == "text" ? "text" : "tool_name"].text()));
@@ -49,7 +48,7 @@ Status add_user_blocks(TranslatedChat& chat, const Field& content) {
   std::optional<std::string> text;
   for (size_t index = 0; index < count; ++index) {
     const Field block = content.at(index);
-    const std::string_view type = TROUPE_TRY(block["type"].text({}, max_type_bytes));
+    const std::string_view type = TROUPE_TRY(block["type"].text({}, max_word_bytes));
     if (type == "text") {
       add_line(text ? *text : text.emplace(), TROUPE_TRY(block["text"].text()));
       continue;
@@ -66,7 +65,7 @@ Status add_user_blocks(TranslatedChat& chat, const Field& content) {
 }
 
 Status add_assistant_block(TranslatedChat& chat, const Field& block) {
-  const std::string_view type = TROUPE_TRY(block["type"].text({}, max_type_bytes));
+  const std::string_view type = TROUPE_TRY(block["type"].text({}, max_word_bytes));
   if (type == "text") {
     chat.add_reply(TROUPE_TRY(block["text"].text()));
   } else if (type == "thinking") {

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "api/chat_messages.hpp"
 #include "api/chat_tools.hpp"
 #include "api/responses/responses.hpp"
 #include "api/translated_chat.hpp"
@@ -7,7 +8,6 @@
 namespace troupe::responses {
 namespace {
 
-constexpr size_t max_type_bytes = 64;
 constexpr std::string_view stateless = "nothing is stored, so send the whole conversation in `input`";
 
 Status refuse_features(const Field& body) {
@@ -36,7 +36,7 @@ Result<std::string> read_text(const Field& content) {
   const size_t count = *content.size();
   for (size_t index = 0; index < count; ++index) {
     const Field part = content.at(index);
-    const std::string_view type = TROUPE_TRY(part["type"].text({}, max_type_bytes));
+    const std::string_view type = TROUPE_TRY(part["type"].text({}, max_word_bytes));
     const bool is_text = type == "text" || type.ends_with("_text");
     if (!is_text && type != "refusal") return part.not_supported(concat("only text is read, not ", type));
     add_line(text, TROUPE_TRY(part[is_text ? "text" : "refusal"].text()));
@@ -92,7 +92,7 @@ class RequestReader {
   Status add_item(const Field& item) {
     const bool is_reference = item["id"] && !item["role"];
     const std::string_view type =
-        TROUPE_TRY(item["type"].text(is_reference ? "item_reference" : "message", max_type_bytes));
+        TROUPE_TRY(item["type"].text(is_reference ? "item_reference" : "message", max_word_bytes));
     if (type == "message") return add_message(item);
     if (type == "function_call" || type == "custom_tool_call") return add_call(item, type == "custom_tool_call");
     if (type == "additional_tools" || type == "tool_search_output") return add_tools(item["tools"]);
