@@ -4,19 +4,13 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "text/json_members.hpp"
 #include "text/tokenizer.hpp"
 
 namespace troupe {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr size_t nowhere = SIZE_MAX;
-
-std::string_view text_of(const Json& object, const char* name) {
-  const auto found = object.find(name);
-  return found != object.end() && found->is_string() ? found->get_ref<const std::string&>() : std::string_view();
-}
 
 // A text's first characters, such that they are the same once it is trimmed, quoted as JSON or cut at a tag.
 std::string opening_of(std::string_view text) {

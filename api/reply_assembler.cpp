@@ -80,7 +80,7 @@ std::vector<ReplyPiece> ReplyAssembler::parse(Choice& choice, const std::string&
 
 void ReplyAssembler::deliver(int32_t index, ReplyPiece piece) {
   Choice& choice = choices_[index];
-  if (piece.kind == Kind::text) return release(index, choice.stops.push(piece.text).text, false);
+  if (piece.kind == Kind::text) return release(index, choice.stops.push(piece.text), false);
   release(index, choice.stops.finish(), true);
   if (piece.kind == Kind::reasoning) {
     events_.emplace_back(event::Reasoning{index, std::move(piece.text)});

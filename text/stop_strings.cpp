@@ -29,8 +29,8 @@ StopStrings::StopStrings(const std::vector<std::string>& stops) {
   patterns_ = std::move(patterns);
 }
 
-StopStrings::Output StopStrings::push(std::string_view text) {
-  if (!found_.empty() || text.empty()) return {"", !found_.empty()};
+std::string StopStrings::push(std::string_view text) {
+  if (!found_.empty() || text.empty()) return "";
   size_t withheld = 0;
   for (const char next : text) {
     held_ += next;
@@ -45,12 +45,12 @@ StopStrings::Output StopStrings::push(std::string_view text) {
     if (longest_stop > 0) {
       found_ = held_.substr(held_.size() - longest_stop);
       held_.resize(held_.size() - longest_stop);
-      return {finish(), true};
+      return finish();
     }
   }
 
-  Output output{held_.substr(released_, held_.size() - withheld - released_), false};
-  released_ += output.text.size();
+  std::string output = held_.substr(released_, held_.size() - withheld - released_);
+  released_ += output.size();
   // Erasing on every push would cost the length of a long near miss each time.
   if (released_ >= withheld) {
     held_.erase(0, released_);

@@ -12,17 +12,12 @@ namespace troupe {
 
 class StopStrings {
  public:
-  struct Output {
-    std::string text;
-    bool stopped = false;
-  };
-
   // Empty strings are ignored. Copies share the compiled tables.
   explicit StopStrings(const std::vector<std::string>& stops);
 
   // The stop string that ends first wins, and the longest of those that end together. After it nothing is let through.
   // Whole characters in give whole characters out.
-  Output push(std::string_view text);
+  std::string push(std::string_view text);
   // The text held back, for when the reply ends for another reason.
   std::string finish();
   // The stop string that was found; empty until one is.

@@ -1,5 +1,6 @@
 #include "api/chat_prompt.hpp"
 #include "tests/api/api_rig.hpp"
+#include "tests/support/text.hpp"
 
 namespace troupe::test {
 namespace {
@@ -24,12 +25,6 @@ class ApiRequests : public testing::Test, protected ApiRig {
     return json::parse(response.body)["error"];
   }
 };
-
-std::string repeated(std::string_view text, size_t times) {
-  std::string result;
-  while (times-- > 0) result += text;
-  return result;
-}
 
 TEST_F(ApiRequests, DefaultsFillInForAbsentAndNullFields) {
   const GenerationRequest chat = accepted(chat_path, R"("temperature":null,"stop":null,"n":null,"unheard_of":[1])");

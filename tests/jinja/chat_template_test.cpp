@@ -5,6 +5,7 @@
 #include "tests/jinja/rendering.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/results.hpp"
+#include "tests/support/text.hpp"
 
 namespace troupe::test {
 namespace {
@@ -111,7 +112,6 @@ TEST(ChatTemplate, RendersOnManyThreadsAtOnce) {
   }
 }
 
-// Scenario G2, as far as the template takes it.
 TEST(Marks, FollowRequestTextThroughEveryOperation_G2) {
   constexpr std::string_view input = R"({"variables": {"s": " aB,c ", "d": {"k": "v\n"}, "n": 7, "f": "%s|{}"}})";
   const std::vector<std::pair<std::string, std::string>> cases = {

@@ -36,10 +36,4 @@ std::string with_marks(const PromptText& prompt) {
   return shown + prompt.text.substr(copied);
 }
 
-std::string repeated(std::string_view text, size_t count) {
-  std::string result;
-  while (count-- > 0) result += text;
-  return result;
-}
-
 }  // namespace troupe::test

@@ -17,6 +17,4 @@ Result<PromptText> render_source(std::string_view source, std::string_view input
 // The text, with what came from the request between ‹ and ›.
 std::string with_marks(const PromptText& prompt);
 
-std::string repeated(std::string_view text, size_t count);
-
 }  // namespace troupe::test

@@ -10,37 +10,46 @@ namespace {
 
 using testing::FieldsAre;
 
+struct Output {
+  std::string text;
+  bool stopped = false;
+};
+
+Output push_to(StopStrings& stops, std::string_view text) {
+  return {stops.push(text), !stops.found().empty()};
+}
+
 TEST(StopStrings, D2AStopStringOverFourTokensNeverShows) {
   StopStrings stops({"\nUser:"});
-  EXPECT_THAT(stops.push("Done.\n"), FieldsAre("Done.", false));
-  EXPECT_THAT(stops.push("Us"), FieldsAre("", false));
-  EXPECT_THAT(stops.push("er"), FieldsAre("", false));
-  EXPECT_THAT(stops.push(": more"), FieldsAre("", true));
-  EXPECT_THAT(stops.push("later"), FieldsAre("", true));
+  EXPECT_THAT(push_to(stops, "Done.\n"), FieldsAre("Done.", false));
+  EXPECT_THAT(push_to(stops, "Us"), FieldsAre("", false));
+  EXPECT_THAT(push_to(stops, "er"), FieldsAre("", false));
+  EXPECT_THAT(push_to(stops, ": more"), FieldsAre("", true));
+  EXPECT_THAT(push_to(stops, "later"), FieldsAre("", true));
   EXPECT_EQ(stops.finish(), "");
 }
 
 TEST(StopStrings, D2ANearMissAtTheEndArrivesWhole) {
   StopStrings stops({"\nUser:"});
-  EXPECT_THAT(stops.push("Done.\nUser"), FieldsAre("Done.", false));
+  EXPECT_THAT(push_to(stops, "Done.\nUser"), FieldsAre("Done.", false));
   EXPECT_EQ(stops.finish(), "\nUser");
 }
 
 TEST(StopStrings, KeepsCharactersWhole) {
   StopStrings stops({"🙂!", ""});
-  EXPECT_THAT(stops.push("🙃🙂"), FieldsAre("🙃", false));
-  EXPECT_THAT(stops.push("🙃"), FieldsAre("🙂🙃", false));
+  EXPECT_THAT(push_to(stops, "🙃🙂"), FieldsAre("🙃", false));
+  EXPECT_THAT(push_to(stops, "🙃"), FieldsAre("🙂🙃", false));
 }
 
 TEST(StopStrings, CopiesMatchOnTheirOwn) {
   StopStrings first({"ab"});
   StopStrings second = first;
-  EXPECT_THAT(first.push("a"), FieldsAre("", false));
-  EXPECT_THAT(second.push("b"), FieldsAre("b", false));
+  EXPECT_THAT(push_to(first, "a"), FieldsAre("", false));
+  EXPECT_THAT(push_to(second, "b"), FieldsAre("b", false));
 }
 
 // All that may have been let through once `text` has been pushed.
-StopStrings::Output by_definition(std::vector<std::string> stops, const std::string& text) {
+Output by_definition(std::vector<std::string> stops, const std::string& text) {
   std::ranges::sort(stops, std::greater(), &std::string::size);
   for (size_t end = 1; end <= text.size(); ++end) {
     for (const std::string& stop : stops) {
@@ -69,7 +78,7 @@ TEST(StopStrings, LetsThroughAllThatItCanHoweverTheTextIsSplit) {
     for (int push = 0; push < 10; ++push) {
       const std::string part = letters(0, 5);
       pushed += part;
-      const auto output = stops.push(part);
+      const auto output = push_to(stops, part);
       shown += output.text;
       ASSERT_THAT(by_definition(strings, pushed), FieldsAre(shown, output.stopped)) << seed;
     }

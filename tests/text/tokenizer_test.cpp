@@ -10,6 +10,7 @@
 
 #include "tests/support/files.hpp"
 #include "tests/support/results.hpp"
+#include "tests/support/text.hpp"
 #include "text/bpe/passage_cache.hpp"
 
 namespace troupe {
@@ -19,6 +20,7 @@ using Ids = std::vector<TokenId>;
 using Json = nlohmann::json;
 using test::FailsWith;
 using test::must;
+using test::repeated;
 using testing::ElementsAre;
 
 Json fixture_json(const std::string& name) {
@@ -55,12 +57,6 @@ Ids control_ids(const Tokenizer& tokenizer, const PromptText& prompt) {
   Ids ids = must(tokenizer.encode(prompt));
   std::erase_if(ids, [&](TokenId id) { return !tokenizer.is_control(id); });
   return ids;
-}
-
-std::string repeated(std::string_view unit, size_t times) {
-  std::string text;
-  for (size_t i = 0; i < times; ++i) text += unit;
-  return text;
 }
 
 void expect_reference(const Tokenizer& tokenizer, const std::string& style) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/jinja/unicode.hpp"
+
 namespace troupe::jinja {
 
 void fail_with(std::initializer_list<std::string_view> parts) {
@@ -10,7 +12,7 @@ void fail_with(std::initializer_list<std::string_view> parts) {
   std::string message;
   for (const std::string_view part : parts) {
     size_t end = std::min(part.size(), max_part_bytes);
-    while (end > 0 && end < part.size() && (part[end] & 0xC0) == 0x80) --end;
+    while (end > 0 && end < part.size() && continues_char(part[end])) --end;
     message += part.substr(0, end);
   }
   std::ranges::replace_if(message, [](unsigned char byte) { return byte < ' '; }, ' ');

@@ -10,16 +10,10 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "text/json_members.hpp"
 
 namespace troupe {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string_view text_of(const Json& object, const char* name) {
-  const auto found = object.find(name);
-  return found != object.end() && found->is_string() ? found->get_ref<const std::string&>() : std::string_view();
-}
 
 bool has_role(const Json& message, std::string_view role) {
   return text_of(message, "role") == role;

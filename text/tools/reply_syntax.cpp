@@ -22,19 +22,6 @@ void mark_control_tokens(std::string& markup, const Tokenizer& tokenizer, std::m
 
 }  // namespace
 
-std::vector<CallTrigger> call_triggers(const ToolFormat& format, const std::vector<Tool>& tools) {
-  if (!format.trigger.empty()) return {{format.trigger, ""}};
-  std::vector<CallTrigger> triggers;
-  for (const Tool& tool : tools) {
-    const auto add = [&](const std::string& call_open) {
-      triggers.push_back({concat(format.section_open, call_open, tool.name, format.name_close), tool.name});
-    };
-    add(format.call_open);
-    if (!format.other_call_open.empty()) add(format.other_call_open);
-  }
-  return triggers;
-}
-
 ReplySyntax::ReplySyntax(const ReplyPlan& plan, const Tokenizer* tokenizer)
     : reasoning_is_open(plan.reasoning_is_open),
       reasoning_is_padded(plan.reasoning_is_padded),

@@ -6,16 +6,10 @@
 #include <string_view>
 #include <utility>
 
+#include "text/json_members.hpp"
+
 namespace troupe {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-const Json& member(const Json& schema, const char* name) {
-  static const Json absent;
-  const auto found = schema.find(name);
-  return found == schema.end() ? absent : *found;
-}
 
 std::set<std::string_view> required_names(const Json& schema) {
   std::set<std::string_view> names;

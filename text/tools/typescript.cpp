@@ -8,19 +8,13 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "text/json_members.hpp"
 #include "text/tools/format.hpp"
 
 namespace troupe {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Lines = std::vector<std::string>;
-
-const Json& member(const Json& object, const char* name) {
-  static const Json absent;
-  const auto found = object.find(name);
-  return found == object.end() ? absent : *found;
-}
 
 const Json::object_t& members(const Json& object, const char* name) {
   static const Json::object_t none;
