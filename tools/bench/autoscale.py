@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.options import count
-from bench.simulator import simulate
+from bench.sim_runs import simulate
 from bench.table import Table
 
 WORKERS = 8

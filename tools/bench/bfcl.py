@@ -1,15 +1,14 @@
 """Whether SmolLM2-135M's tool calls parse and fit their schemas, on BFCL's cases with tool_choice: required."""
 
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from harness import bfcl
-from harness.cluster import Cluster
 
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, parser_for
+from bench.options import SMOLLM2, count, parser_for
+from bench.running import started
 from bench.table import Table
 
 
@@ -21,11 +20,7 @@ def main() -> int:
     options = parser.parse_args()
 
     requests = bfcl.requests(options.folder, options.cases)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **options.settings) as cluster,
-        ThreadPoolExecutor(16) as clients,
-    ):
+    with started(SMOLLM2, options.settings) as cluster, ThreadPoolExecutor(16) as clients:
 
         def ask(request: dict[str, Any]) -> Any:
             body = {**request, "model": SMOLLM2, "temperature": 0, "max_tokens": options.max_tokens}

@@ -2,16 +2,15 @@
 
 import statistics
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from harness.cluster import Cluster
 from harness.completions import complete
 
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, parser_for
+from bench.options import SMOLLM2, count, parser_for
+from bench.running import started
 from bench.table import Table
 
 PROMPT = "<|im_start|>user\nList a circus's performers as JSON.<|im_end|>\n<|im_start|>assistant\n"
@@ -46,10 +45,7 @@ def main() -> int:
     options = parser.parse_args()
 
     table = Table("streams", "plain, tokens/s", "constrained, tokens/s", "ratio")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **options.settings) as cluster,
-    ):
+    with started(SMOLLM2, options.settings) as cluster:
         speed(cluster, 1, options.rounds, CONSTRAINED)
         for streams in (1, 8):
             rounds = [

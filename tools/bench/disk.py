@@ -10,7 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+from bench.running import BUILD, program
+
+PROGRAM = program("troupe_disk_bench")
 READ_BLOCKS = 1400  # they fit one segment file
 ROUNDS = 5
 READ_TARGET = 0.7
@@ -18,8 +20,7 @@ INDEX_TARGET_SECONDS = 5
 
 
 def store(command: str, folder: Path, blocks: int) -> list[float]:
-    program = BUILD / "tools/bench/troupe_disk_bench"
-    return [float(word) for word in subprocess.check_output([program, command, folder, str(blocks)]).split()]
+    return [float(word) for word in subprocess.check_output([PROGRAM, command, folder, str(blocks)]).split()]
 
 
 def fio_rate(file: Path, offset: int, block_bytes: int, depth: int) -> float:
@@ -55,7 +56,9 @@ def index(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "tools/benchmark disk", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["reads", "index"])
     parser.add_argument("--folder", type=Path, default=BUILD, help="on the disk under test")
     arguments = parser.parse_args()

@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from bench.replay import read_conversations
+from bench.conversations import SESSIONS_FILE, read_conversations
 
 Request = dict[str, Any]
 
@@ -73,7 +73,7 @@ def tool_calls() -> list[Request]:
 
 
 def agent_sessions(data: Path, turns: int) -> list[Request]:
-    conversations = read_conversations(data / "agent-sessions/sessions.jsonl")
+    conversations = read_conversations(data / SESSIONS_FILE)
     return [{"messages": messages} for conversation in conversations for messages in conversation.turns[:turns]]
 
 

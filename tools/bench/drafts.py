@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,7 +14,8 @@ from harness.completions import lines_of
 
 from bench import draft_workloads
 from bench.draft_workloads import Request
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, json_object, merged, parser_for
+from bench.options import SMOLLM2, count, json_object, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 WORKLOADS = ["edits", "calls", "sessions", "spec-bench", "crowd"]
@@ -144,11 +144,7 @@ def main() -> int:
     fields = {"max_tokens": options.tokens, "temperature": options.temperature, "seed": 1}
     plain_settings = merged({"pools": {"decode": {"replicas": 1}}}, options.settings)
     draft_settings = merged(plain_settings, {"pools": {"draft": {"replicas": 1} | options.draft}})
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder, "plain"), options.model, start_seconds=DOWNLOAD_SECONDS, **plain_settings) as plain,
-        Cluster(Path(folder, "drafts"), options.model, start_seconds=DOWNLOAD_SECONDS, **draft_settings) as drafting,
-    ):
+    with started(options.model, plain_settings) as plain, started(options.model, draft_settings) as drafting:
         for cluster in (plain, drafting):
             generate(cluster, draft_workloads.ask("Warm up. " * 60) | {"max_tokens": 16})
         contest = Contest(plain, drafting, fields, table)

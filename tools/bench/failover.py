@@ -4,15 +4,14 @@ import itertools
 import os
 import signal
 import sys
-import tempfile
 import time
 import uuid
-from pathlib import Path
 
 from harness.cluster import Cluster, wait_for
 from harness.completions import Reply, Stream, complete
 
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.options import SMOLLM2, count, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 PROMPT = "<|im_start|>user\nTell a long story about a travelling circus.<|im_end|>\n<|im_start|>assistant\n"
@@ -53,10 +52,7 @@ def main() -> int:
 
     settings = merged({"pools": {"decode": {"replicas": 2, "kv_cache": "256MiB"}}}, options.settings)
     table = Table("signal", "longest pause", "replies equal to the reference")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
-    ):
+    with started(SMOLLM2, settings) as cluster:
         reference = complete(cluster, PROMPT, TOKENS)
         for number, target in TARGET_SECONDS.items():
             replies, pauses = zip(*(interrupted(cluster, number) for _ in range(options.rounds)), strict=True)

@@ -3,14 +3,13 @@
 import os
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 from harness.cluster import Cluster
 from harness.completions import random_prompt
 
 from bench.first_token import timed_reply
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.options import SMOLLM2, count, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 PROMPT_TOKENS = 2000
@@ -26,11 +25,7 @@ def main() -> int:
     computes, receives = ({"cpus": [core]} for core in sorted(os.sched_getaffinity(0))[:2])
     alone = merged({"pools": {"decode": computes}}, options.settings)
     split = merged(alone, {"pools": {"prefill": computes, "decode": receives}, "routing": {"disaggregate": "always"}})
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder, "alone"), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **alone) as one_worker,
-        Cluster(Path(folder, "split"), SMOLLM2, **split) as pair,
-    ):
+    with started(SMOLLM2, alone) as one_worker, started(SMOLLM2, split) as pair:
         seconds: dict[Cluster, list[float]] = {one_worker: [], pair: []}
         for seed in range(options.rounds):
             # In turn, and each first half the time, so that the machine's drift cancels.

@@ -9,17 +9,14 @@ import argparse
 import bisect
 import itertools
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from harness.cluster import Cluster, wait_for
 from harness.generator import Generator
 
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, Settings, count, merged, parser_for
+from bench.options import SMOLLM2, Settings, count, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 TARGET = 3
@@ -98,16 +95,6 @@ def mixed(chunk_tokens: int | None) -> Settings:
     return {"pools": {"decode": {"replicas": 2, "threads": 1, **chunk}}}
 
 
-@contextmanager
-def started(options: argparse.Namespace, settings: Settings) -> Iterator[Cluster]:
-    settings = merged(settings, options.settings)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), options.model, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
-    ):
-        yield cluster
-
-
 def main() -> int:
     parser = parser_for("interference", __doc__)
     parser.add_argument("--model", default=SMOLLM2, help="a hub id or a folder")
@@ -118,12 +105,12 @@ def main() -> int:
     parser.add_argument("--chunks", type=count, nargs="*", default=[128, 32, 8], help="sizes besides the default")
     options = parser.parse_args()
 
-    with started(options, SPLIT) as cluster:
+    with started(options.model, merged(SPLIT, options.settings)) as cluster:
         load = load_for(cluster, options)
         split = measure(cluster, load)
     outcomes = {}
     for chunk in [None, *options.chunks]:
-        with started(options, mixed(chunk)) as cluster:
+        with started(options.model, merged(mixed(chunk), options.settings)) as cluster:
             outcomes[chunk] = measure(cluster, load)
 
     headings = "gap p50/p90/p99, ms", "stream chunks/s", "first token p50/max, s", "prompt tokens/s", "p90 ratio"

@@ -6,8 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.cluster import BINARY
-
+from bench.running import program
 from bench.table import Table
 
 TARGET_MICROSECONDS = 100
@@ -18,8 +17,8 @@ def main() -> int:
     parser.add_argument("tokenizer", type=Path, help="a folder with a model's tokenizer, such as Kimi's")
     options = parser.parse_args()
 
-    program = Path(BINARY).parent / "tools/bench/troupe_mask_bench"
-    result = json.loads(subprocess.run([program, options.tokenizer], stdout=subprocess.PIPE, check=True).stdout)
+    command = [program("troupe_mask_bench"), options.tokenizer]
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"{result['tokens']} tokens")
     table = Table("reply", "request", "checking and compiling", "slowest mask", "median mask")
     for row in result["rows"]:

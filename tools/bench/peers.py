@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from bench import peers_plot, peers_servers
+from bench.conversations import SESSIONS_FILE, read_conversations
 from bench.options import SMOLLM2, count, parser_for
 from bench.peers_servers import Launch, Server
-from bench.replay import read_conversations
 from bench.speed_loads import Agents, Load, LongContext, Prefill, Streams
 from bench.table import Table
 from bench.work import Ceilings, Shape, describe
@@ -46,7 +46,7 @@ def parse_options() -> argparse.Namespace:
     add("--vllm", type=existing, metavar="PROGRAM", help="the `vllm` command of a CPU build")
     add("--llama-flags", action="append", metavar="FLAGS", help=f"a set to try, instead of {LLAMA_CHOICES}; repeatable")
     add("--vllm-flags", type=shlex.split, default=[], metavar="FLAGS", help="added to vLLM's")
-    add("--data", type=Path, default=os.environ.get("TROUPE_TEST_DATA"), help="holds agent-sessions/sessions.jsonl")
+    add("--data", type=Path, default=os.environ.get("TROUPE_TEST_DATA"), help=f"holds {SESSIONS_FILE}")
     add("--loads", nargs="+", choices=LOADS, default=LOADS, help="the last two are for bf16 alone")
     add("--threads", type=count, default=2, help="all runs on this many cores, the load generator too")
     add("--rounds", type=count, default=5, help="the median is reported")
@@ -65,13 +65,13 @@ def parse_options() -> argparse.Namespace:
         if file and not os.access(file.parent, os.W_OK):
             parser.error(f"cannot write {file}")
     if "agents" in options.loads and not (options.data and sessions_file(options).is_file()):
-        print("The agents' load is left out: --data has no agent-sessions/sessions.jsonl", file=sys.stderr)
+        print(f"The agents' load is left out: --data has no {SESSIONS_FILE}", file=sys.stderr)
         options.loads = [name for name in options.loads if name != "agents"]
     return options
 
 
 def sessions_file(options: argparse.Namespace) -> Path:
-    return Path(options.data) / "agent-sessions/sessions.jsonl"
+    return Path(options.data) / SESSIONS_FILE
 
 
 def precisions_of(options: argparse.Namespace) -> list[str]:

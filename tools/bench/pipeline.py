@@ -3,14 +3,13 @@
 import os
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 from harness.cluster import Cluster
 from harness.completions import random_prompt
 
 from bench import load
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.options import SMOLLM2, count, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 PROMPT_TOKENS = 16
@@ -33,11 +32,7 @@ def main() -> int:
     cores = sorted(os.sched_getaffinity(0))[:2]
     alone = merged({"device": "cpu", "pools": {"decode": {"cpus": cores[:1], "chunk_tokens": 128}}}, options.settings)
     staged = merged(alone, {"pools": {"decode": {"cpus": cores, "pipeline_parallel": 2}}})
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder, "alone"), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **alone) as one_core,
-        Cluster(Path(folder, "staged"), SMOLLM2, **staged) as two_stages,
-    ):
+    with started(SMOLLM2, alone) as one_core, started(SMOLLM2, staged) as two_stages:
         rates: dict[Cluster, list[float]] = {one_core: [], two_stages: []}
         for seed in range(options.rounds):
             # In turn, and each first half the time, so that the machine's drift cancels.

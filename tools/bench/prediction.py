@@ -8,16 +8,15 @@ import argparse
 import itertools
 import json
 import sys
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from harness.cluster import Cluster
 from harness.generator import Generator
 
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, Settings, count, merged, parser_for
-from bench.simulator import add_trace_option, simulate
+from bench.options import SMOLLM2, Settings, count, merged, parser_for
+from bench.running import started
+from bench.sim_runs import add_trace_option, simulate
 from bench.table import Table
 from bench.work import Shape, model_folder
 
@@ -66,10 +65,7 @@ def speed_for(options: argparse.Namespace, shape: Shape, rates: Rates) -> float:
 
 def compare(options: argparse.Namespace, name: str, table: Table) -> None:
     settings = merged({"device": "cpu", "pools": LAYOUTS[name]}, options.settings)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), options.model, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
-    ):
+    with started(options.model, settings) as cluster:
         shape = Shape.of(options.model)
         rates = calibrate(cluster, shape)
         traffic = {"shrink": options.shrink, "speed": speed_for(options, shape, rates)}

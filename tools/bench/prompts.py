@@ -6,15 +6,17 @@ import sys
 
 from harness.cluster import ROOT
 
+from bench.options import SMOLLM2
+from bench.running import program
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="only its text files are read")
+    parser = argparse.ArgumentParser("tools/benchmark prompts", description=__doc__)
+    parser.add_argument("--model", default=SMOLLM2, help="only its text files are read")
     parser.add_argument("--chat-template", help="a file to use in place of the model's own")
     options = parser.parse_args()
     template = [options.chat_template] if options.chat_template else []
-    program = ROOT / "build/tools/bench/troupe_prompt_bench"
-    sys.exit(subprocess.call([program, ROOT / "actors", options.model, *template]))
+    sys.exit(subprocess.call([program("troupe_prompt_bench"), ROOT / "actors", options.model, *template]))
 
 
 if __name__ == "__main__":

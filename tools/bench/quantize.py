@@ -9,9 +9,10 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from bench.options import SMOLLM2, count
+from bench.running import program
 from bench.table import Table
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build/tools/bench/troupe_model_bench"
+PROGRAM = program("troupe_model_bench")
 # Sections of the Python Language Reference, which every Python carries.
 SECTIONS = ["objects", "execmodel", "customization"]
 PRECISIONS = ["bf16", "int8", "int4", "int8 KV"]

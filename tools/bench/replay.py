@@ -1,19 +1,17 @@
 """Cache hits when recorded agent conversations are replayed at once, as a share of one unlimited cache's."""
 
-import json
 import os
 import random
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness import models
 from harness.cluster import Cluster
 
+from bench.conversations import SESSIONS_FILE, Conversation, post, read_conversations
 from bench.options import SMOLLM2, count, merged, parser_for
 from bench.table import Table
 
@@ -22,30 +20,6 @@ REPLY_TOKENS = 16
 # Agents run a tool between turns. Without that, conversations take turns in step and round robin can look sticky.
 LONGEST_TOOL_SECONDS = 0.1
 TARGET = 0.95
-
-Messages = list[dict[str, str]]
-
-
-@dataclass
-class Conversation:
-    name: str
-    turns: list[Messages]
-
-
-def read_conversations(file: Path) -> list[Conversation]:
-    conversations = []
-    for line in file.read_bytes().splitlines():
-        record = json.loads(line)
-        messages = record["messages"]
-        conversations.append(Conversation(record["session"], [messages[:end] for end in range(1, len(messages), 2)]))
-    return conversations
-
-
-def post(cluster: Cluster, path: str, body: dict[str, Any], headers: dict[str, str] | None = None) -> Any:
-    response = cluster.http.post(path, json=body, headers=headers)
-    if response.status_code != 200:
-        raise RuntimeError(f"{path} gave {response.status_code}: {response.text}")
-    return response.json()
 
 
 def shared_tokens(one: list[int], other: list[int]) -> int:
@@ -102,7 +76,7 @@ def main() -> int:
     parser.add_argument("--policy", nargs="+", default=["cost", "round_robin"], help="each is run in turn")
     parser.add_argument("--model", help="instead of a small random one with SmolLM2's tokenizer and template")
     options = parser.parse_args()
-    file = Path(options.data or "") / "agent-sessions/sessions.jsonl"
+    file = Path(options.data or "") / SESSIONS_FILE
     if not file.is_file():
         parser.error(f"there is no {file}; name its folder with --data or TROUPE_TEST_DATA")
     conversations = read_conversations(file)

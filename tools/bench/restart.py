@@ -3,14 +3,13 @@
 import os
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
-from harness.cluster import Cluster
 from harness.completions import random_prompt
 
 from bench.first_token import timed_reply
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.options import SMOLLM2, count, merged, parser_for
+from bench.running import started
 from bench.table import Table
 
 PROMPT_TOKENS = 4000
@@ -26,21 +25,18 @@ def drop_from_page_cache(folder: Path) -> None:
 def main() -> int:
     parser = parser_for("restart", __doc__)
     parser.add_argument("--rounds", type=count, default=3, help="the medians are reported")
-    parser.add_argument("--folder", default="/var/tmp", help="on the disk to measure")
+    parser.add_argument("--folder", type=Path, default="/var/tmp", help="on the disk to measure")
     options = parser.parse_args()
 
     settings = merged({"pools": {"decode": {}, "kv_store": {"disk": "2GiB"}}}, options.settings)
     cold_seconds, warm_seconds, from_disk, equal = [], [], [], 0
-    with (
-        tempfile.TemporaryDirectory(dir=options.folder) as folder,
-        Cluster(Path(folder), SMOLLM2, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
-    ):
+    with started(SMOLLM2, settings, options.folder) as cluster:
         for seed in range(options.rounds):
             prompt = random_prompt(PROMPT_TOKENS, seed)
             cold, seconds = timed_reply(cluster, prompt, 16)
             cold_seconds.append(seconds)
             cluster.stop()
-            drop_from_page_cache(Path(folder))
+            drop_from_page_cache(cluster.folder)
             cluster.start()
             warm, seconds = timed_reply(cluster, prompt, 16)
             warm_seconds.append(seconds)

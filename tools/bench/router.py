@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from harness import models
-from harness.cluster import BINARY, Cluster
+from harness.cluster import Cluster
 from harness.generator import Generator
 
 from bench.options import count, merged, parser_for
+from bench.running import program
 from bench.table import Table
 
 # These three are in free_executor.cpp too.
@@ -26,7 +27,7 @@ TICK_SECONDS = 20e-6
 FIRST_STAMP = 512
 STAMPS = 50_000
 
-FREE_EXECUTOR = Path(BINARY).parent / "tools/bench/troupe_free_executor"
+FREE_EXECUTOR = program("troupe_free_executor")
 SHAPE = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_key_value_heads": 1}
 PROMPT = {"workload": "long-output", "input_tokens": 8}
 TARGET_RATE = 50_000

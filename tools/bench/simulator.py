@@ -1,16 +1,11 @@
 """What `troupe sim` finds on Mooncake's conversation trace, and how its own time grows with the cluster."""
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 from pathlib import Path
-from typing import Any
-
-from harness.cluster import BINARY
 
 from bench.options import count
+from bench.sim_runs import add_trace_option, simulate
 from bench.table import Table
 
 WORKERS = 8
@@ -19,21 +14,6 @@ STORE_TOKENS = 10 * WORKERS * KV_TOKENS
 HIT_TARGET = 0.36
 # Of the time for one request, at ten times the requests and workers.
 NEAR_LINEAR = 2
-
-
-def add_trace_option(parser: argparse.ArgumentParser) -> None:
-    data = os.environ.get("TROUPE_TEST_DATA")
-    default = Path(data, "mooncake-traces/conversation_trace.jsonl") if data else None
-    parser.add_argument("--trace", type=Path, default=default, required=not default, help="in Mooncake's format")
-
-
-def simulate(trace: Path, **options: object) -> dict[str, Any]:
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    run = subprocess.run([BINARY, "sim", trace, "--json", *flags], stdout=subprocess.PIPE, check=False)
-    if run.returncode != 0:
-        raise SystemExit(run.returncode)
-    report: dict[str, Any] = json.loads(run.stdout)
-    return report
 
 
 def show_hits(trace: Path) -> int:

@@ -3,12 +3,9 @@
 import itertools
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
-from harness.cluster import Cluster
-
-from bench.options import DOWNLOAD_SECONDS, SMOLLM2, count, merged, parser_for
+from bench.options import SMOLLM2, count, merged, parser_for
+from bench.running import started
 from bench.speed_loads import Load, LongContext, Prefill, Streams
 from bench.table import Table
 from bench.work import Ceilings, Shape, describe
@@ -28,10 +25,7 @@ def main() -> int:
         loads.append(LongContext(options.tokens))
     settings = merged({"pools": {"decode": {"threads": options.threads}}}, options.settings)
     seconds: dict[Load, list[float]] = {load: [] for load in loads}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cluster(Path(folder), options.model, start_seconds=DOWNLOAD_SECONDS, **settings) as cluster,
-    ):
+    with started(options.model, settings) as cluster:
         for load in loads:
             load.prepare(cluster)
         # A shared host's bandwidth changes by half within a minute, so each round has ceilings of its own.

@@ -9,7 +9,7 @@ from harness.cluster import Cluster
 from harness.completions import body_of, random_prompt
 
 from bench import load
-from bench.replay import Conversation, post
+from bench.conversations import Conversation, post
 from bench.work import Ceilings, Shape
 
 # A whole block and one token: once the block is cached, every step of the request is a decode step.

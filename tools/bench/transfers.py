@@ -1,5 +1,6 @@
 """Times KV transfers between two processes beside ucx_perftest, over shared memory and loopback TCP."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -8,7 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build/tools/bench/troupe_transfer_bench"
+from bench.running import program
+
+PROGRAM = program("troupe_transfer_bench")
 BLOCK_BYTES = 720 * 1024  # SmolLM2-135M's
 POOL_BLOCKS = 384  # 270 MiB a process, to outgrow the caches
 SECONDS = 0.4
@@ -42,8 +45,8 @@ class Link:
 LINKS = [Link("sysv", "sysv,tcp", "ucp_get", 12 * POOL_BLOCKS), Link("tcp", "tcp", "ucp_am_bw", 4 * POOL_BLOCKS)]
 
 
-def troupe_rate(program: Path, link: Link, pool_blocks: int) -> float:
-    command = [str(program), str(BLOCK_BYTES), str(pool_blocks), str(SECONDS)]
+def troupe_rate(link: Link, pool_blocks: int) -> float:
+    command = [str(PROGRAM), str(BLOCK_BYTES), str(pool_blocks), str(SECONDS)]
     transport, rate = subprocess.check_output(command, env=link.environment(), text=True, timeout=30).split()
     if transport != link.transport:
         sys.exit(f"UCX chose {transport}, not {link.transport}")
@@ -73,11 +76,11 @@ def perftest_rate(link: Link, message_blocks: int) -> float:
     return float(overall_mib_per_second) * 2**20
 
 
-def compare(program: Path, link: Link) -> None:
+def compare(link: Link) -> None:
     rounds = [
         (
-            troupe_rate(program, link, POOL_BLOCKS),
-            troupe_rate(program, link, 1),
+            troupe_rate(link, POOL_BLOCKS),
+            troupe_rate(link, 1),
             perftest_rate(link, POOL_BLOCKS),
             perftest_rate(link, 1),
         )
@@ -98,15 +101,17 @@ def compare(program: Path, link: Link) -> None:
 
 
 def main() -> None:
-    if "--isolated" not in sys.argv:
+    parser = argparse.ArgumentParser("tools/benchmark transfers", description=__doc__)
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    if not parser.parse_args().isolated:
         # ucx_perftest's server listens on every interface, so it gets a network that has only loopback.
-        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv, "--isolated"])
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *sys.orig_argv, "--isolated"])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     print(f"Medians of {ROUNDS} rounds, with blocks of {BLOCK_BYTES // 1024} KiB. Only Troupe takes checksums.")
     print("ucx_perftest moves one buffer again and again, so its one block stays in the CPU's cache.")
     print("Each link's second and third lines are like for like: both sides out of the cache, then both in it.")
     for link in LINKS:
-        compare(PROGRAM, link)
+        compare(link)
 
 
 if __name__ == "__main__":

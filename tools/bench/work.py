@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from harness.cluster import ROOT
+from bench.running import program
 
 # With their scales.
 BYTES_PER_WEIGHT = {"bf16": 2.0, "int8": 1 + 4 / 128, "int4": 0.5 + 2 / 32}
@@ -75,7 +75,7 @@ class Ceilings:
 
     @classmethod
     def measure(cls, threads: int) -> Self:
-        command = [str(ROOT / "build/tools/bench/troupe_ceilings"), "--threads", str(threads)]
+        command = [str(program("troupe_ceilings")), "--threads", str(threads)]
         ceilings = json.loads(subprocess.check_output(command))
         return cls(ceilings["bf16_flops_per_second"], ceilings["read_bytes_per_second"])
 
