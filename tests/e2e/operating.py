@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness.cluster import wait_for
 from harness.completions import Stream, complete, random_prompt
 
+ALWAYS = {"disaggregate": "always"}
 STREAM_PROMPT = random_prompt(100, 77)
 _stream_references = {}
 

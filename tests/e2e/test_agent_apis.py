@@ -1,14 +1,13 @@
 """The Responses and Messages APIs through the official clients. The model is random, so its calls are forced."""
 
 import json
-import os
-from pathlib import Path
 
 import anthropic
 import jsonschema
 import openai
 import pytest
 from harness.cluster import Cluster
+from inputs import BLOCK_TOKENS, public_data
 
 SCHEMA = {
     "type": "object",
@@ -17,7 +16,6 @@ SCHEMA = {
     "additionalProperties": False,
 }
 KEY = "a-key-for-the-tests"
-BLOCK_TOKENS = 32
 
 
 @pytest.fixture(scope="module")
@@ -111,10 +109,7 @@ def test_a_tool_loop_on_messages(cluster, claude, stream):
 
 
 def test_responses_fit_the_published_schema(cluster):
-    file = Path(os.environ.get("TROUPE_TEST_DATA", "")) / "openai-openapi/openapi.json"
-    if not file.exists():
-        pytest.skip("needs TROUPE_TEST_DATA")
-    components = json.loads(file.read_text())["components"]
+    components = json.loads(public_data("openai-openapi/openapi.json").read_text())["components"]
 
     def check(name, value):
         jsonschema.Draft202012Validator({"$ref": f"#/components/schemas/{name}", "components": components}).validate(

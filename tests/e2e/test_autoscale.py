@@ -36,7 +36,7 @@ def split(cluster):
     return pools["prefill"], pools["decode"]
 
 
-def pids(cluster):
+def worker_pids(cluster):
     return {actor["pid"] for pool in ("prefill", "decode") for actor in cluster.actors(pool)}
 
 
@@ -48,7 +48,7 @@ def test_workers_follow_the_traffic_from_long_inputs_to_long_outputs(start, refe
         routing={"disaggregate": "always"},
         autoscale={"interval": "300ms", "first_token": "1m", "per_token": "1m"},
     )
-    before = pids(cluster)
+    before = worker_pids(cluster)
     assert "Autoscaling has not acted yet" in cluster.run("status").stdout
 
     with traffic(cluster, 4, 1500, 1):
@@ -59,7 +59,7 @@ def test_workers_follow_the_traffic_from_long_inputs_to_long_outputs(start, refe
     assert all(reply == reference(small_model, random_prompt(8, 1), 200) for reply in replies)
     assert "Autoscaling moved 1 worker from prefill to decode" in cluster.run("status").stdout
     assert cluster.admin("status")["autoscale"]["steps"] == 2
-    assert pids(cluster) == before
+    assert worker_pids(cluster) == before
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a second worker needs a core")
@@ -70,5 +70,5 @@ def test_apply_turns_it_on_and_a_pool_grows_under_load_and_shrinks_after(start, 
     assert "autoscale.max_workers: (none) -> 2" in cluster.admin("apply", cluster.file)["changes"]
     with traffic(cluster, 4, 8, 200):
         wait_for(lambda: split(cluster) == (0, 2), "a second worker")
-    wait_for(lambda: len(pids(cluster)) == 1, "it to go")
+    wait_for(lambda: len(worker_pids(cluster)) == 1, "it to go")
     assert cluster.admin("status")["autoscale"]["action"] == "removed 1 decode worker"

@@ -8,6 +8,7 @@ import pytest
 from harness import models
 from harness.cluster import Cluster, wait_for
 from harness.completions import Reply, Stream, body_of, complete, random_prompt
+from inputs import TOKEN_IDS
 
 ATTENTION = {
     "full": {},
@@ -92,10 +93,9 @@ def test_cold_and_cached_are_the_same(cramped, model, reference, size):
 
 def test_generated_tokens_are_cached_for_the_next_turn(cramped, model, reference):
     # A reply of single letters can be turned back into the very ids that were sampled.
-    vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
     prompt = random_prompt(100, 3)
-    first = complete(cramped, prompt, 230, logit_bias={vocabulary[letter]: 100 for letter in string.ascii_letters})
-    history = prompt + [vocabulary[letter] for letter in first.text] + random_prompt(90, 4)
+    first = complete(cramped, prompt, 230, logit_bias={TOKEN_IDS[letter]: 100 for letter in string.ascii_letters})
+    history = prompt + [TOKEN_IDS[letter] for letter in first.text] + random_prompt(90, 4)
     second = complete(cramped, history, 20)
     assert second == reference(model, history, 20)
 

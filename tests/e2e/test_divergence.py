@@ -2,8 +2,8 @@ import json
 import shutil
 
 import pytest
+from inputs import BLOCK_TOKENS
 
-BLOCK_TOKENS = 32
 # Like Qwen3's, it keeps reasoning only after the last user message.
 TEMPLATE = """
 {%- set last = namespace(user=0) %}

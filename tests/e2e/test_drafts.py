@@ -1,29 +1,20 @@
-"""Speculative decoding: scenario D4, and the draft pool as an operator sees it."""
+"""Drafts change no reply, and the draft pool as an operator sees it."""
 
 import json
 import signal
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from commands import troupe
 from conftest import WORKER
 from harness import models
-from harness.cluster import BINARY, ROOT, Cluster, wait_for
+from harness.cluster import ROOT, Cluster, wait_for
 from harness.completions import Stream, complete, random_prompt
+from inputs import SAMPLING_OPTIONS
 from operating import states
 
 PROMPT = random_prompt(70, seed=8)
-OPTIONS = {
-    "greedy": {"temperature": 0},
-    "sampled": {"temperature": 1.2, "seed": 5},
-    "top_k": {"top_k": 3},
-    "top_p": {"top_p": 0.5},
-    "min_p": {"min_p": 0.3},
-    "penalties": {"presence_penalty": 1, "frequency_penalty": 0.5, "repetition_penalty": 1.3},
-    "logit_bias": {"logit_bias": {"7": 6, "8": 6}},
-    "top_logprobs": {"logprobs": 3},
-}
 
 
 def draft_pool(method, model):
@@ -63,10 +54,10 @@ def drafting(request, tmp_path_factory, small_model):
         yield up
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize("option", SAMPLING_OPTIONS)
 def test_d4_drafts_change_neither_tokens_nor_logprobs(drafting, small_model, reference, option):
-    expected = reference(small_model, PROMPT, 60, **OPTIONS[option])
-    for reply in complete_with_drafts(drafting, PROMPT, 60, **OPTIONS[option]):
+    expected = reference(small_model, PROMPT, 60, **SAMPLING_OPTIONS[option])
+    for reply in complete_with_drafts(drafting, PROMPT, 60, **SAMPLING_OPTIONS[option]):
         assert reply == expected
         assert reply.usage["completion_tokens"] == 60
 
@@ -189,6 +180,6 @@ def test_a_draft_model_with_another_tokenizer_is_refused(tmp_path, tiny_model):
     (other / "tokenizer.json").write_text(json.dumps(tokenizer))
     cluster = Cluster(tmp_path / "cluster", tiny_model, pools={"decode": WORKER, "draft": draft_pool("model", other)})
     for command in ("check", "up"):
-        result = subprocess.run([BINARY, command, cluster.file], capture_output=True, text=True, timeout=60, cwd=ROOT)
+        result = troupe(command, cluster.file, cwd=ROOT)
         assert result.returncode != 0
         assert "the draft model has another tokenizer" in result.stderr

@@ -14,10 +14,9 @@ from harness import models
 from harness.cluster import Cluster, wait_for
 from harness.completions import complete, random_prompt
 from harness.draft_heads import model_and_good_head, random_head
-from operating import assert_refused, trace, wait_for_log, wait_for_restart, workers
-from test_drafts import OPTIONS
+from inputs import SAMPLING_OPTIONS
+from operating import ALWAYS, assert_refused, trace, wait_for_log, wait_for_restart, workers
 
-ALWAYS = {"disaggregate": "always"}
 PROMPT = random_prompt(330, seed=8)
 CACHED_TOKENS = 320
 REPLY_TOKENS = 60
@@ -68,10 +67,10 @@ def uncached(lone, model, reference):
     return reply
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize("option", SAMPLING_OPTIONS)
 def test_d4_a_head_changes_neither_tokens_nor_logprobs(lone, model, reference, option):
     # The head guesses the likeliest token, which a random model seldom draws unless it is cold.
-    fields = {"temperature": 0.2} | OPTIONS[option]
+    fields = {"temperature": 0.2} | SAMPLING_OPTIONS[option]
     reply = complete(lone, PROMPT[:70], REPLY_TOKENS, **fields)
     assert reply == reference(model, PROMPT[:70], REPLY_TOKENS, **fields)
     assert sum(counts(reply)) > 0

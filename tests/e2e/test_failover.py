@@ -10,9 +10,7 @@ import pytest
 from harness.cluster import wait_for
 from harness.completions import Stream, complete, random_prompt
 from harness.nodes import AgentCluster, loopback_nodes
-from operating import EndlessStream, Load, actor, pids, trace, wait_for_restart, workers
-
-ALWAYS = {"disaggregate": "always"}
+from operating import ALWAYS, EndlessStream, Load, actor, pids, trace, wait_for_restart, workers
 
 
 def test_a_stream_goes_on_when_its_worker_is_killed(start, reference, small_model):

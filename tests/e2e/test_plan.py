@@ -1,16 +1,16 @@
 """`troupe plan`, which needs neither weights nor a cluster."""
 
 import json
-import subprocess
 
 import pytest
-from harness.cluster import BINARY, ROOT
+from commands import troupe
+from harness.cluster import ROOT
 
 KIMI = ROOT / "tests/fixtures/families/kimi_k25"
 
 
 def plan(*arguments):
-    return subprocess.run([BINARY, "plan", *map(str, arguments)], capture_output=True, text=True, timeout=60)
+    return troupe("plan", *arguments)
 
 
 @pytest.fixture

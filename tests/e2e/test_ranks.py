@@ -9,9 +9,8 @@ from harness import models
 from harness.cluster import Cluster, wait_for
 from harness.completions import complete, random_prompt
 from harness.nodes import AgentCluster, loopback_nodes, wait_until_ended
-from operating import EndlessStream, Load, actor, apply, assert_refused, trace, wait_for_restart, workers
+from operating import ALWAYS, EndlessStream, Load, actor, apply, assert_refused, trace, wait_for_restart, workers
 
-ALWAYS = {"disaggregate": "always"}
 PROMPT = random_prompt(700, 5)
 # For the small model, which is clearly faster to fetch than to compute.
 STORED = PROMPT[:330]

@@ -8,6 +8,7 @@ import pytest
 from harness import models
 from harness.cluster import Cluster
 from harness.completions import Stream, complete
+from inputs import TOKEN_IDS
 
 # Tokens as tokenizer.json spells them: "ðŁĺĢ" are the four bytes of U+1F600, and "ÿ" is the byte 0xff.
 SCRIPTS = [
@@ -19,7 +20,6 @@ SCRIPTS = [
     [*"VWX"],
     [*"Ċhi", "<|im_end|>"],
 ]
-VOCABULARY = json.loads((models.TOKENIZER / "tokenizer.json").read_text())["model"]["vocab"]
 
 
 def write_scripts(weights_file):
@@ -33,7 +33,7 @@ def write_scripts(weights_file):
         "model.embed_tokens.weight": range(0, size * size, size + 1),
         "model.norm.weight": range(size),
         "lm_head.weight": [
-            VOCABULARY[after] * size + VOCABULARY[token] for s in SCRIPTS for token, after in itertools.pairwise(s)
+            TOKEN_IDS[after] * size + TOKEN_IDS[token] for s in SCRIPTS for token, after in itertools.pairwise(s)
         ],
     }
     for tensor, places in ones.items():
@@ -45,9 +45,9 @@ def write_scripts(weights_file):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripted")
-    shape = {"hidden_size": models.VOCABULARY, "eos_token_id": [VOCABULARY["<|endoftext|>"], VOCABULARY["U"]]}
+    shape = {"hidden_size": models.VOCABULARY, "eos_token_id": [TOKEN_IDS["<|endoftext|>"], TOKEN_IDS["U"]]}
     model = models.random_model(folder / "model", models.TINY | shape)
-    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": VOCABULARY["X"]}))
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": TOKEN_IDS["X"]}))
     write_scripts(model / "model.safetensors")
     with Cluster(folder, model, pools={"prefill": {}, "decode": {}}, routing={"disaggregate": "always"}) as cluster:
         yield cluster
@@ -83,7 +83,7 @@ def test_d3_stray_bytes_and_cut_characters_are_replaced(cluster):
 
 
 def test_d3_chat_logprobs_keep_the_real_bytes(cluster):
-    body = {"messages": [{"role": "user", "content": "x"}], "max_tokens": 1, "logit_bias": {VOCABULARY["ÿ"]: 100}}
+    body = {"messages": [{"role": "user", "content": "x"}], "max_tokens": 1, "logit_bias": {TOKEN_IDS["ÿ"]: 100}}
     response = cluster.http.post("/v1/chat/completions", json=body | {"logprobs": True, "top_logprobs": 20})
     (choice,) = json.loads(response.content.decode("utf-8"))["choices"]
     (entry,) = choice["logprobs"]["content"]

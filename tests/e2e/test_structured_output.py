@@ -1,22 +1,20 @@
 """A random model under a mask takes a random walk through its grammar, so jsonschema can judge the grammar."""
 
 import json
-import os
 import signal
-from pathlib import Path
 
 import jsonschema
 import pytest
-from harness import bfcl, models
+from harness import bfcl
 from harness.cluster import wait_for
 from harness.completions import Stream, body_of, complete, random_prompt
+from inputs import TOKEN_IDS, public_data
 from operating import EndlessStream, trace, workers
 
 PROMPT = random_prompt(40, 1)
-VOCABULARY = json.loads((models.TOKENIZER / "tokenizer.json").read_text())["model"]["vocab"]
 END_TOKEN = 2
 # Without this, a random model would seldom close a string.
-CLOSING = {str(VOCABULARY[text]): 3 for text in ['"', '",', '":', '"}', "}", "]", ","]} | {str(END_TOKEN): 8}
+CLOSING = {str(TOKEN_IDS[text]): 3 for text in ['"', '",', '":', '"}', "}", "]", ","]} | {str(END_TOKEN): 8}
 RECORD = {
     "type": "object",
     "properties": {
@@ -31,13 +29,6 @@ RECORD = {
     "required": ["name", "share"],
     "additionalProperties": False,
 }
-
-
-def public_data(name):
-    folder = Path(os.environ.get("TROUPE_TEST_DATA", "")) / name
-    if "TROUPE_TEST_DATA" not in os.environ or not folder.exists():
-        pytest.skip("needs TROUPE_TEST_DATA")
-    return folder
 
 
 def held_to(schema):
@@ -107,7 +98,7 @@ def test_a_keyword_that_cannot_be_enforced_is_named(pair):
 
 
 def test_neither_bias_nor_ignore_eos_breaks_the_shape(pair):
-    bias = {str(VOCABULARY["x"]): 100, str(VOCABULARY["t"]): -100, str(END_TOKEN): 100}
+    bias = {str(TOKEN_IDS["x"]): 100, str(TOKEN_IDS["t"]): -100, str(END_TOKEN): 100}
     reply = complete(pair, PROMPT, 12, **held_to({"const": True}) | {"ignore_eos": True, "logit_bias": bias})
     assert (reply.text, reply.finish_reason, reply.usage["completion_tokens"]) == ("true", "length", 12)
 

@@ -1,13 +1,13 @@
 """Tool loops through the official client. The model is random, so all that is well formed comes from the grammar."""
 
 import json
-import subprocess
 
 import jsonschema
 import openai
 import pytest
+from commands import troupe
 from harness import models
-from harness.cluster import BINARY, Cluster
+from harness.cluster import Cluster
 
 PARAMETERS = {
     "type": "object",
@@ -120,8 +120,7 @@ def test_render_adds_the_generic_format_unless_a_template_is_named(tmp_path):
 
     def render(*options):
         request = json.dumps({"messages": QUESTION, "tools": TOOLS})
-        command = [BINARY, "render", models.TOKENIZER, "-", *options]
-        return subprocess.run(command, input=request, capture_output=True, text=True, check=True).stdout
+        return troupe("render", models.TOKENIZER, "-", *options, input=request, check=True).stdout
 
     assert '"description": "<a> & é"' in render()
     assert 'weather"' not in render("--chat-template", tmp_path / "thinking.jinja")
