@@ -7,6 +7,7 @@
 #include "actors/node/node_process.hpp"
 #include "actors/node/remote_agents.hpp"
 #include "api/json_text.hpp"
+#include "base/places.hpp"
 #include "cluster/config.hpp"
 #include "cluster/config_values.hpp"
 #include "model/files/checkpoint.hpp"
@@ -52,26 +53,42 @@ Status check_draft_files(const ClusterConfig& config) {
   return check_same_tokens(TROUPE_TRY(Tokenizer::load_folder(draft.model)), target);
 }
 
-// Of a model or a head on the hub, only the config is fetched.
-Status add_head(const ClusterConfig& config, ModelConfig& model) {
+// What `check` had to leave out, and why.
+using Unchecked = std::vector<std::string>;
+
+// Nothing if the hub is out of reach or refuses: files are often checked away from the machines that run them.
+Result<std::optional<fs::path>> find_config(const std::string& model, std::string_view need, Unchecked& unchecked) {
+  const Result<fs::path> file = resolve_config(model);
+  if (file) return std::optional(*file);
+  if (!is_hub_id(model) || file.error().kind == ErrorKind::unsupported) return file.error();
+  unchecked.push_back(file.error().within(need).message);
+  return std::optional<fs::path>();
+}
+
+Status add_head(const ClusterConfig& config, ModelConfig& model, Unchecked& unchecked) {
   const std::string& head = config.draft().model;
   if (is_folder(head) && is_folder(config.model_location)) {
     Checkpoint weights = TROUPE_TRY(Checkpoint::open(config.model_location));
     return add_draft_head(head, model, weights);
   }
   if (is_folder(head)) TROUPE_TRY(Checkpoint::open(head));
-  return plan_draft_head(TROUPE_TRY(resolve_config(head)), model);
+  const std::optional<fs::path> file = TROUPE_TRY(find_config(head, "the draft head", unchecked));
+  return file ? plan_draft_head(*file, model) : Status();
 }
 
 // Only a head or a sharded pool needs a hub model's config.
-Status check_layouts(const ClusterConfig& config) {
+Status check_layouts(const ClusterConfig& config, Unchecked& unchecked) {
   const bool has_head = config.draft().method == DraftMethod::eagle3;
-  const auto is_sharded = [](const auto& pool) { return pool.second.parallelism != Parallelism{}; };
-  if (!has_head && std::ranges::none_of(config.pools, is_sharded)) return {};
-  const fs::path folder = TROUPE_TRY(resolve_model(config.model_location, Fetch::without_weights, [](auto&&...) {}));
-  ModelConfig model = TROUPE_TRY(read_model_config(folder));
+  const bool is_sharded =
+      std::ranges::any_of(config.pools, [](const auto& pool) { return pool.second.parallelism != Parallelism{}; });
+  if (!has_head && !is_sharded) return {};
+  const std::string need =
+      concat(is_sharded ? "the sharding" : "", is_sharded && has_head ? " and " : "", has_head ? "the draft head" : "");
+  const std::optional<fs::path> file = TROUPE_TRY(find_config(config.model_location, need, unchecked));
+  if (!file) return {};
+  ModelConfig model = TROUPE_TRY(read_model_config(*file));
   model.precision = config.precision;
-  if (const Status fits = has_head ? add_head(config, model) : Status(); !fits) {
+  if (const Status fits = has_head ? add_head(config, model, unchecked) : Status(); !fits) {
     return fits.error().within("pools.draft.model");
   }
   for (const auto& [pool, settings] : config.pools) {
@@ -111,8 +128,10 @@ Status check_file(const fs::path& file, bool as_json) {
   const ClusterConfig config = TROUPE_TRY(parse_cluster_config(command.config_text, file));
   if (config.chat_template) TROUPE_TRY(ChatTemplate::load(config.model_location, config.chat_template));
   if (is_folder(config.model_location)) TROUPE_TRY(check_model_files(config.model_location, config.chat_template));
-  TROUPE_TRY(check_layouts(config));
+  Unchecked unchecked;
+  TROUPE_TRY(check_layouts(config, unchecked));
   if (const Status fits = check_draft_files(config); !fits) return fits.error().within("pools.draft.model");
+  for (const std::string& gap : unchecked) std::cerr << "could not check " << gap << '\n';
   Json pools = Json::object();
   std::string summary;
   for (const auto& [pool, settings] : config.pools) {
@@ -128,7 +147,8 @@ Status check_file(const fs::path& file, bool as_json) {
                             {"listen", to_string(config.listen)},
                             {"admin", to_string(config.admin)},
                             {"state_dir", config.state_dir.string()},
-                            {"pools", pools}});
+                            {"pools", pools},
+                            {"unchecked", unchecked}});
   } else {
     std::cout << file.string() << " is valid: " << config.model << " at " << to_string(config.listen) << summary;
   }
