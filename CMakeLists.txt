@@ -26,6 +26,7 @@ include(cmake/dependencies.cmake)
 foreach(folder model/files text text/grammar text/tools kv engine cluster api schema kv/store sim transport actors tools)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/packaging.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()

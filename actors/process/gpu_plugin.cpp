@@ -13,9 +13,12 @@ Result<GpuBackend*> load_gpu_backend() {
   // The plugin's libraries cost 90 ms and 200 MB, which a machine with no driver need not pay.
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return unavailable("CUDA has no NVIDIA driver: ", dlerror());
   std::error_code ignored;
-  const auto file = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "libtroupe_cuda.so";
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const auto built = folder / "libtroupe_cuda.so";
+  const auto installed = folder.parent_path() / "lib/troupe/libtroupe_cuda.so";
+  const auto& file = std::filesystem::exists(built, ignored) ? built : installed;
   if (!std::filesystem::exists(file, ignored)) {
-    return unsupported("the CUDA back end was not built: there is no ", file.string(),
+    return unsupported("the CUDA back end was not built: there is no ", built.string(), " or ", installed.string(),
                        "; install the CUDA toolkit and build again");
   }
   void* plugin = dlopen(file.c_str(), RTLD_NOW);
