@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema/cluster.schema.json
 # Start with `tools/run`. docs/configuration.md lists every key.
 model: HuggingFaceTB/SmolLM2-135M-Instruct  # a hub id or a folder; also its name in the API
 listen: 127.0.0.1:8000
