@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "api/admin_metrics.hpp"
+#include "api/dashboard/dashboard.hpp"
 #include "api/error_reply.hpp"
 #include "api/field.hpp"
 #include "cluster/config.hpp"
@@ -15,6 +17,7 @@ namespace {
 
 using admin::Command;
 
+constexpr std::string_view metrics_path = "/metrics";
 constexpr size_t max_name_bytes = 256;
 // The largest cluster.yaml, with every byte escaped.
 constexpr size_t max_body_bytes = 8 * MiB;
@@ -61,7 +64,8 @@ std::optional<std::string> id_in(std::string_view path, std::string_view before,
 
 std::optional<Result<Command>> find_report(const HttpRequest& request) {
   const std::string& path = request.path;
-  if (path == "/v1/status") return Command(admin::Overview{});
+  if (path == "/v1/status") return Command(admin::Overview{.with_measures = request.query == "measures=true"});
+  if (path == metrics_path) return Command(admin::Overview{.with_measures = true});
   if (path == "/v1/actors") return Command(admin::Actors{});
   if (path == "/v1/cache") return Command(admin::CacheStats{});
   if (const auto id = id_in(path, "/v1/actors/")) return Command(admin::Inspect{*id});
@@ -169,18 +173,25 @@ HttpReply refusal(int status, const std::string& message, const char* header, co
 }
 
 std::variant<Command, HttpReply> read_request(const HttpRequest& request, const std::string& token) {
-  if (!carries_token(request, token)) {
+  const bool reads = request.method == "GET" || request.method == "HEAD";
+  if (auto file = reads ? dashboard_file(request.path) : std::nullopt) return std::move(*file);
+  if (!(request.path == metrics_path && request.from_loopback) && !carries_token(request, token)) {
     return refusal(401, "send the admin token as 'Authorization: Bearer TOKEN'", "WWW-Authenticate", "Bearer");
   }
   const auto report = find_report(request);
   const ChangeRoute* change = find_change(request.path);
   if (!report && !change) return failure(not_found("there is nothing at ", printable(request.path)));
   const char* method = report ? "GET" : "POST";
-  if (request.method != method)
+  if (report ? !reads : request.method != method) {
     return refusal(405, concat(printable(request.path), " takes ", method), "Allow", method);
+  }
   Result<Command> command = report ? *report : read_change(*change, request.body);
   if (!command) return failure(command.error());
   return std::move(*command);
+}
+
+HttpReply metrics_reply(const Json& status) {
+  return {200, {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}, admin::metrics_text(status)};
 }
 
 }  // namespace
@@ -194,8 +205,10 @@ Result<std::unique_ptr<HttpServer>> serve_admin(int listening_fd, std::string to
       responder->send(std::move(*reply));
       return;
     }
-    handler(std::get<Command>(std::move(read)), [responder](const Result<Json>& answer) {
-      responder->send(answer ? json_reply(json_text(*answer)) : failure(answer.error()));
+    const bool as_metrics = request.path == metrics_path;
+    handler(std::get<Command>(std::move(read)), [responder, as_metrics](const Result<Json>& answer) {
+      if (!answer) return responder->send(failure(answer.error()));
+      responder->send(as_metrics ? metrics_reply(*answer) : json_reply(json_text(*answer)));
     });
   };
   return HttpServer::start(listening_fd, std::move(serve),

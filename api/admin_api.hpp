@@ -1,6 +1,7 @@
 #pragma once
 
-// The admin port. Nothing reaches the handler, and no route is revealed, without the token.
+// The admin port. Without the token it serves only the dashboard's files, which hold no data, and the metrics to this
+// machine.
 
 #include <array>
 #include <memory>

@@ -12,7 +12,9 @@
 // The boundary between the admin port and the controller.
 namespace troupe::admin {
 
-struct Overview {};
+struct Overview {
+  bool with_measures = false;  // routers' histograms, which are large
+};
 struct Actors {};
 struct Inspect {
   std::string actor;

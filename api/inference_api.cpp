@@ -21,11 +21,11 @@ constexpr size_t max_waiting_per_pool = 1024;
 constexpr size_t max_decoded_bytes = 16 * MiB;
 constexpr std::string_view model_path = "/v1/models/";
 
-// Adds the same headers to whatever reply is made.
+// Adds the same headers to whatever reply is made, and has its status counted.
 class StampingResponder final : public Responder {
  public:
-  StampingResponder(std::shared_ptr<Responder> inner, HttpHeaders headers)
-      : inner_(std::move(inner)), headers_(std::move(headers)) {}
+  StampingResponder(std::shared_ptr<Responder> inner, HttpHeaders headers, std::function<void(int)> count)
+      : inner_(std::move(inner)), headers_(std::move(headers)), count_(std::move(count)) {}
 
   void send(HttpReply reply) override { inner_->send(stamped(std::move(reply))); }
   void begin_stream(HttpReply reply) override { inner_->begin_stream(stamped(std::move(reply))); }
@@ -38,11 +38,13 @@ class StampingResponder final : public Responder {
  private:
   HttpReply stamped(HttpReply reply) const {
     reply.headers.insert(reply.headers.end(), headers_.begin(), headers_.end());
+    if (count_) count_(reply.status);
     return reply;
   }
 
   std::shared_ptr<Responder> inner_;
   HttpHeaders headers_;
+  std::function<void(int)> count_;
 };
 
 // A base URL and a path are often joined with a slash too many. Those in a model's name are its own.
@@ -120,11 +122,12 @@ struct InferenceApi::Route {
 };
 
 InferenceApi::InferenceApi(ServedModel model, Generator& generator, std::string id_prefix,
-                           std::vector<std::string> cors_origins)
+                           std::vector<std::string> cors_origins, std::function<void(int)> count_reply)
     : model_(std::make_shared<const ServedModel>(std::move(model))),
       generator_(generator),
       id_prefix_(std::move(id_prefix)),
       cors_origins_(std::move(cors_origins)),
+      count_reply_(std::move(count_reply)),
       started_unix_seconds_(std::time(nullptr)),
       small_requests_(threads_per_pool, max_waiting_per_pool),
       large_requests_(threads_per_pool, max_waiting_per_pool) {}
@@ -134,6 +137,7 @@ Result<std::unique_ptr<HttpServer>> InferenceApi::serve(int listening_fd, const 
                            {limits, [this](int status, const std::string& message) {
                               HttpReply reply = refusal_reply(status, message);
                               reply.headers.emplace_back("x-request-id", mint_id());
+                              count_reply_(status);
                               return reply;
                             }});
 }
@@ -166,7 +170,9 @@ void InferenceApi::handle(HttpRequest request, std::shared_ptr<Responder> respon
   headers.emplace_back("x-request-id", id);
   // The name that Anthropic's SDKs read.
   if (route != nullptr && route->errors == ErrorShape::anthropic) headers.emplace_back("request-id", id);
-  responder = std::make_shared<StampingResponder>(std::move(responder), std::move(headers));
+  const bool is_health_check = route != nullptr && route->serve == &InferenceApi::health;
+  responder = std::make_shared<StampingResponder>(std::move(responder), std::move(headers),
+                                                  is_health_check ? nullptr : count_reply_);
   if (auto allowed = answer_preflight(request, cors_origins_)) return responder->send(std::move(*allowed));
   if (route == nullptr) {
     const std::string path = request.path.substr(0, 256);
@@ -180,7 +186,7 @@ void InferenceApi::handle(HttpRequest request, std::shared_ptr<Responder> respon
   }
 
   const auto tenant = generator_.tenant_of(api_key_of(request));
-  if (!tenant && route->serve != &InferenceApi::health) return responder->send(unauthorised_reply(route->errors));
+  if (!tenant && !is_health_check) return responder->send(unauthorised_reply(route->errors));
 
   WorkerPool& pool = request.body.size() <= largest_small_body ? small_requests_ : large_requests_;
   auto call = std::make_shared<Call>(Call{std::move(request), id, tenant.value_or(""), responder});

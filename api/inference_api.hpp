@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,9 +18,10 @@ namespace troupe {
 class InferenceApi {
  public:
   // Request ids are `<id_prefix>-<random hex>`. Pages from `cors_origins`, where "*" is any, may call it from a
-  // browser.
-  InferenceApi(ServedModel model, Generator& generator, std::string id_prefix,
-               std::vector<std::string> cors_origins = {});
+  // browser. `count_reply` is told, on any thread, the status of every reply but a health check's.
+  InferenceApi(
+      ServedModel model, Generator& generator, std::string id_prefix, std::vector<std::string> cors_origins = {},
+      std::function<void(int status)> count_reply = [](int) {});
 
   // Starts a server that calls `handle`, and whose own refusals have this API's shape and ids too.
   Result<std::unique_ptr<HttpServer>> serve(int listening_fd, const HttpLimits& limits = {});
@@ -49,6 +51,7 @@ class InferenceApi {
   Generator& generator_;
   std::string id_prefix_;
   std::vector<std::string> cors_origins_;
+  std::function<void(int)> count_reply_;
   int64_t started_unix_seconds_;
   // Apart, so that small requests never queue behind large ones.
   WorkerPool small_requests_;

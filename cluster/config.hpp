@@ -138,6 +138,7 @@ struct ClusterConfig {
   std::string reasoning_format = "auto";
   std::vector<std::string> cors_origins;  // "*", or such as "https://example.com"; none: no CORS headers
   std::optional<AutoscaleConfig> autoscale;
+  std::string log_format = "text";  // or "json"
 
   const DraftConfig& draft() const { return pools.at(Pool::draft).draft; }
 };

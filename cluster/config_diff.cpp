@@ -92,6 +92,7 @@ SettingsByKey flatten(const ClusterConfig& config) {
       {"tool_format", {config.tool_format, true}},
       {"reasoning_format", {config.reasoning_format, true}},
       {"cors", {list_of(config.cors_origins), true}},
+      {"log_format", {config.log_format, true}},
       {"quantize", {concat(to_string(config.precision.weights)), true}},
       {"kv_type", {concat(to_string(config.precision.kv)), true}},
       // Its KV is part of every block.

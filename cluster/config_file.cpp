@@ -98,6 +98,7 @@ void add_keys(Settings& settings, ClusterConfig& config, DeviceKind& device, Poo
   settings.add("tool_format", config.tool_format, one_of(tool_format_names()));
   settings.add("reasoning_format", config.reasoning_format, one_of(reasoning_format_names()));
   settings.add("cors", config.cors_origins, read_origins);
+  settings.add("log_format", config.log_format, one_of({"text", "json"}));
 
   for (auto& [pool, pool_config] : config.pools) add_pool_keys(settings, pool, pool_config, precisions[pool]);
   add_store_keys(settings, config.pools.at(Pool::kv_store));

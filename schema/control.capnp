@@ -139,6 +139,7 @@ struct Launch {
   kvType @17 :KvType;
   gpu @18 :Int32 = -1;  # -1: the CPU
   draftHeadFolder @19 :Text;  # empty: no head
+  jsonLogs @20 :Bool;
 
   enum Quantize {
     none @0;

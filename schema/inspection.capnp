@@ -112,6 +112,9 @@ struct Worker {
     streamSeconds @12 :Float64;  # of every step, once for each stream that lived through it
     stalledSeconds @13 :Float64;  # the part of those that went to prompts
     roomSeconds @14 :Float64;  # of every step, times the share of the batch or of the KV that streams held
+    pulls @15 :UInt64;  # that brought KV here
+    pulledBytes @16 :UInt64;
+    pullSeconds @17 :Float64;
   }
 
   struct Sequence {
@@ -139,6 +142,33 @@ struct Rank {
   steps @5 :UInt64;
 }
 
+struct Histogram {
+  bounds @0 :List(Float64);  # the most that each bucket takes; one more bucket takes the rest
+  counts @1 :List(UInt64);
+  sum @2 :Float64;
+}
+
+struct Measures {
+  # Of a router's requests since it started. Times are seconds from when the prompt had been tokenised.
+  firstToken @0 :Histogram;
+  betweenTokens @1 :Histogram;  # a step that accepts drafts counts once
+  queued @2 :Histogram;  # until a worker admitted it
+  prefill @3 :Histogram;  # from then to the first token
+  decode @4 :Histogram;  # this and the next four are of completed requests
+  perToken @5 :Histogram;
+  whole @6 :Histogram;
+  promptTokens @7 :Histogram;
+  replyTokens @8 :Histogram;
+  generatedTokens @9 :UInt64;
+  finishes @10 :List(Count);  # of choices, by reason
+  replies @11 :List(Count);  # by HTTP status
+
+  struct Count {
+    name @0 :Text;
+    count @1 :UInt64;
+  }
+}
+
 struct Router {
   requests @0 :Int32;
   queued @1 :Int32;
@@ -148,6 +178,7 @@ struct Router {
   peers @5 :List(Peer);
   tenants @6 :List(Tenant);
   recentRequests @7 :List(Text);  # the live ones, then the last few that ended
+  measures @8 :Measures;  # if the query asked for them
 
   struct Totals {
     completed @0 :UInt64;
@@ -282,6 +313,7 @@ struct Query {
     lendProbe @7 :Void;
     pullProbe @8 :FabricProbe;
   }
+  withMeasures @9 :Bool;  # for `inspect` of a router
 }
 
 struct Answer {

@@ -68,6 +68,7 @@ struct Lend {
   # Asks for a run of whole blocks by key. The offer may be for any leading part of it, or for none.
   firstBlock @0 :Int32;
   keys @1 :Data;  # end to end
+  requestId @2 :Text;  # for the log
 }
 
 struct Deposit {

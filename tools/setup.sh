@@ -12,6 +12,7 @@ build_packages=(
   ca-certificates ccache cmake dpkg-dev file g++ mold ninja-build pkg-config
   capnproto libboost1.81-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libpcre2-dev libspdlog-dev
   libssl-dev libucx-dev liburing-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  prometheus-cpp-dev
 )
 test_packages=(
   libgmock-dev libgtest-dev python3-venv

@@ -90,8 +90,8 @@ class ControllerActor : public ChildActor {
            Duration timeout, const Answered& answered);
   // Starts `task` on every row at once, and passes on what each gave, in the rows' order.
   static void gather(const Json& rows, const RowTask& task, const std::function<void(Json)>& take);
-  void inspect_all(const std::function<void(Json)>& take);
-  void inspect(const Json& row, const std::function<void(Json)>& take);
+  void inspect_all(const std::function<void(Json)>& take, bool with_measures = false);
+  void inspect(bool with_measures, const Json& row, const std::function<void(Json)>& take);
   void collect_final_counts();
   Json actor_rows() const;
   Result<Json> actor_row(const std::string& id) const;

@@ -127,17 +127,20 @@ void ControllerActor::ask(const std::string& node, const std::string& actor,
   });
 }
 
-void ControllerActor::inspect(const Json& row, const std::function<void(Json)>& take) {
-  const auto merge = [row, take](const Result<Json>& details) {
+void ControllerActor::inspect(bool with_measures, const Json& row, const std::function<void(Json)>& take) {
+  const auto merge = [row, take, with_measures](const Result<Json>& details) {
     Json merged = row;
     if (details) merged.update(*details);
+    if (!with_measures) merged.erase("measures");
     if (!details && merged["error"].is_null()) merged["error"] = details.error().message;
     take(std::move(merged));
   };
   if (row["id"] != controller_id) {
-    return ask(
-        row["node"], row["id"], [](auto query) { query.setInspect(); }, query_timeout,
-        [merge](const auto& answer) { merge(to_json(answer)); });
+    const auto fill = [&](msg::Query::Builder query) {
+      query.setInspect();
+      query.setWithMeasures(with_measures);
+    };
+    return ask(row["node"], row["id"], fill, query_timeout, [merge](const auto& answer) { merge(to_json(answer)); });
   }
   merge(Json{{"config", parts_.state.source.file.string()},
              {"waiting_changes", changes_.size()},
@@ -157,8 +160,8 @@ void ControllerActor::gather(const Json& rows, const RowTask& task, const std::f
   }
 }
 
-void ControllerActor::inspect_all(const std::function<void(Json)>& take) {
-  gather(actor_rows(), std::bind_front(&ControllerActor::inspect, this), take);
+void ControllerActor::inspect_all(const std::function<void(Json)>& take, bool with_measures) {
+  gather(actor_rows(), std::bind_front(&ControllerActor::inspect, this, with_measures), take);
 }
 
 // A drained router is not settled, and so is not stopped, until its counts are here.
@@ -181,8 +184,8 @@ void ControllerActor::collect_final_counts() {
   }
 }
 
-void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply& reply) {
-  inspect_all([this, reply, counts = final_counts_, past = past_tenants_](const Json& actors) {
+void ControllerActor::run(const admin::Overview& command, const admin::Reply& reply) {
+  const auto sum_up = [this, reply, counts = final_counts_, past = past_tenants_](const Json& actors) {
     Json counters = Json::array({{{"tenants", past}}});
     for (const Json& actor : actors) {
       const auto count = counts.find(actor["id"]);
@@ -197,7 +200,8 @@ void ControllerActor::run(const admin::Overview& /*command*/, const admin::Reply
                {"autoscale", scaling_report()},
                {"actors", actors},
                {"tenants", sum_tenants(counters)}});
-  });
+  };
+  inspect_all(sum_up, command.with_measures);
 }
 
 void ControllerActor::run(const admin::Actors& /*command*/, const admin::Reply& reply) {
@@ -207,7 +211,7 @@ void ControllerActor::run(const admin::Actors& /*command*/, const admin::Reply& 
 void ControllerActor::run(const admin::Inspect& command, const admin::Reply& reply) {
   const auto row = actor_row(command.actor);
   if (!row) return reply(row.error());
-  inspect(*row, reply);
+  inspect(/*with_measures=*/false, *row, reply);
 }
 
 void ControllerActor::run(const admin::Trace& command, const admin::Reply& reply) {

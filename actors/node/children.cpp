@@ -1,11 +1,9 @@
 #include "actors/node/children.hpp"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include "actors/control_wire.hpp"
 #include "actors/process/child_main.hpp"
-#include "actors/process/state_folder.hpp"
 #include "actors/wire.hpp"
 
 namespace troupe {
@@ -180,26 +178,9 @@ Result<Subprocess> Children::launch(Child& child) {
     out.setSpec(spec);
     out.getSpec().setKvCacheBytes(child.allotment.kv_bytes);
     if (child.allotment.device) out.setGpu(child.allotment.device->gpu.value_or(-1));
-    out.setQuantize(static_cast<msg::Launch::Quantize>(node_.config.precision.weights));
-    out.setKvType(static_cast<msg::Launch::KvType>(node_.config.precision.kv));
     out.setAssignment(*child.assignment);
-    wire::write(out.initAgent(), node_.address);
-    out.setAgentPid(getpid());
-    if (node_.config.tls) out.setTlsFolder(node_.config.tls->string());
-    out.setStateDir(node_.config.state_dir.string());
-    out.setLogFile(StateFolder(node_.config.state_dir).log_file(spec.getId()).string());
-    out.setModelName(node_.config.model);
-    out.setModelFolder(node_.model_folder.string());
-    out.setDraftHeadFolder(node_.draft_head_folder.string());
     out.setIdentity(is_controller ? *node_.identity : (*orders_).getIdentity());
-    if (node_.config.chat_template) out.setChatTemplate(node_.config.chat_template->string());
-    out.setToolFormat(node_.config.tool_format);
-    out.setReasoningFormat(node_.config.reasoning_format);
-    auto origins = out.initCorsOrigins(node_.config.cors_origins.size());
-    for (unsigned i = 0; i < origins.size(); ++i) origins.set(i, node_.config.cors_origins[i]);
-    if (!is_controller) return;
-    out.setConfigPath(node_.config_file.string());
-    out.setConfigText(wire::data(node_.config_text));
+    node_.tell_child(out);
   });
   const kj::AutoCloseFd launch_file = TROUPE_TRY(memory_file(launch.bytes()));
   child.failure_file = TROUPE_TRY(memory_file());

@@ -13,6 +13,9 @@ namespace troupe {
 
 // Everything about a node that is fixed when its agent starts.
 struct NodeFacts {
+  // Fills in what a child needs of these. The launch already has its spec.
+  void tell_child(msg::Launch::Builder launch) const;
+
   std::string name;
   bool is_first = false;
   ClusterConfig config;

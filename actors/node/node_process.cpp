@@ -143,7 +143,8 @@ Status run_node(const NodeCommand& command) {
     TROUPE_TRY(state.admin_token());
     TROUPE_TRY(replace_file(state.admin_address_file(), to_string(parts->admin->address()) + "\n"));
   }
-  TROUPE_TRY(start_logging(agent_id(node.name), state.log_file(agent_id(node.name))));
+  TROUPE_TRY(start_logging(
+      {agent_id(node.name), node.name, state.log_file(agent_id(node.name)), node.config.log_format == "json"}));
   if (command.keeps_copy) {
     TROUPE_TRY(replace_file(state.config_copy_file(), command.config_text));
     spdlog::info("admin commands find this cluster with -f {}", state.config_copy_file().string());

@@ -21,7 +21,7 @@ T or_fail(Result<T> result) {
 
 [[noreturn]] void serve(msg::Launch::Reader launch) {
   const auto spec = launch.getSpec();
-  or_fail(start_logging(spec.getId(), launch.getLogFile().cStr()));
+  or_fail(start_logging({spec.getId(), spec.getNode(), launch.getLogFile().cStr(), launch.getJsonLogs()}));
   NetworkOptions options{.register_messages = register_messages};
   if (launch.hasTlsFolder()) options.tls = {launch.getTlsFolder().cStr(), spec.getNode()};
   const auto network = or_fail(Network::start(options));

@@ -37,8 +37,8 @@ void FrontDesk::set_tenants(msg::RouterOrders::Reader orders) {
 
 std::unique_ptr<Ticket> FrontDesk::start(GenerationRequest request, EventSink sink) {
   const auto router = caf::actor_cast<caf::actor>(router_);
-  return std::make_unique<ActorTicket>(router.home_system().spawn<RequestActor>(
-      RequestParts{std::move(request), std::move(sink), tokenizer_, model_key_, router, router_id_, conversations_}));
+  return std::make_unique<ActorTicket>(router.home_system().spawn<RequestActor>(RequestParts{
+      std::move(request), std::move(sink), tokenizer_, model_key_, router, router_id_, conversations_, measures_}));
 }
 
 // Comparing sums rather than keys leaks nothing through timing.

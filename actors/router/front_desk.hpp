@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "actors/router/measures.hpp"
 #include "api/conversation_memory.hpp"
 #include "api/generation.hpp"
 #include "schema/control.capnp.h"
@@ -28,6 +29,8 @@ class FrontDesk : public Generator {
   void set_context_tokens(int32_t tokens) { context_tokens_ = tokens; }
   void set_tenants(msg::RouterOrders::Reader orders);
 
+  const std::shared_ptr<Measures>& measures() const { return measures_; }
+
   std::unique_ptr<Ticket> start(GenerationRequest request, EventSink sink) override;
   bool healthy() const override { return healthy_; }
   int32_t context_tokens() const override { return context_tokens_; }
@@ -38,6 +41,7 @@ class FrontDesk : public Generator {
   std::shared_ptr<const Tokenizer> tokenizer_;
   Digest model_key_;
   std::shared_ptr<ConversationMemory> conversations_ = std::make_shared<ConversationMemory>();
+  std::shared_ptr<Measures> measures_ = std::make_shared<Measures>();
   caf::actor_addr router_;  // weak, since the router holds this object
   std::atomic<bool> healthy_ = false;
   std::atomic<int32_t> context_tokens_;

@@ -69,7 +69,9 @@ void RequestActor::take_tokens(Choice& choice, msg::Generated::Reader generated)
     assembler_.add_token(choice.index, wire::read(tokens[i]), end);
     choice.journey.add_token(tokens[i].getId());
   }
-  std::ranges::move(assembler_.take_events(), std::back_inserter(events_));
+  std::vector<Event> events = assembler_.take_events();
+  measure_tokens(choice, events);
+  std::ranges::move(events, std::back_inserter(events_));
   trace_.usage.completion_tokens = assembler_.completion_tokens();
   trace_.usage.reasoning_tokens = assembler_.reasoning_tokens();
   trace_.changed = trace_.changed || trace_.usage.completion_tokens / tokens_between_traces > traces_due;
@@ -80,13 +82,27 @@ void RequestActor::take_tokens(Choice& choice, msg::Generated::Reader generated)
   if (assembler_.all_finished()) end(msg::Trace::State::COMPLETED, event::Completed{trace_.usage});
 }
 
+void RequestActor::measure_tokens(Choice& choice, std::span<const Event> events) {
+  const Time now = Clock::now();
+  const std::optional<Time> before = std::exchange(choice.last_tokens_at, now);
+  parts_.measures->add_tokens(assembler_.completion_tokens() - trace_.usage.completion_tokens,
+                              before ? std::optional(now - *before) : std::nullopt);
+  for (const Event& event : events) {
+    if (const auto* finished = std::get_if<event::ChoiceFinished>(&event))
+      parts_.measures->add_finish(finished->reason);
+  }
+}
+
 void RequestActor::first_token(Choice& choice) {
   const int32_t siblings = parts_.request.choices_per_prompt;
   if (choice.index % siblings != 0) return;
   trace_.reused += choice.journey.reused();
   trace_.usage.cached_tokens = trace_.reused.total();
   trace_.note("first token", choice.journey.decode().worker_id);
-  if (trace_.first_token == Duration::zero()) trace_.first_token = trace_.steps.back().at;
+  if (trace_.first_token == Duration::zero()) {
+    times_.first_token = trace_.first_token = trace_.steps.back().at;
+    parts_.measures->add_first_token(times_);
+  }
   for (int32_t i = 1; i < siblings; ++i) choices_[choice.index + i].journey.place(Urgency::sibling);
 }
 
@@ -103,6 +119,10 @@ void RequestActor::end(msg::Trace::State state, std::optional<Event> last_event)
   }
   trace_.state = state;
   trace_.note("ended");
+  times_.ended = trace_.steps.back().at;
+  if (state == msg::Trace::State::COMPLETED) {
+    parts_.measures->add_completion(times_, trace_.usage, parts_.request.choices());
+  }
   if (last_event) events_.push_back(std::move(*last_event));
   quit();
 }

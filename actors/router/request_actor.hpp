@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/actor.hpp"
+#include "actors/router/measures.hpp"
 #include "actors/router/request_trace.hpp"
 #include "api/reply_assembler.hpp"
 #include "cluster/routing/journey.hpp"
@@ -22,6 +23,7 @@ struct RequestParts {
   caf::actor router;
   std::string router_id;
   std::shared_ptr<ConversationMemory> conversations;
+  std::shared_ptr<Measures> measures;
 };
 
 // Owns one request until its one final event. All that workers hold for it ends when this actor does.
@@ -52,6 +54,7 @@ class RequestActor : public Actor {
     RequestActor& actor;
     int32_t index;
     Journey journey;
+    std::optional<Time> last_tokens_at;
   };
 
   caf::message_handler start() override;
@@ -63,6 +66,7 @@ class RequestActor : public Actor {
   PeerId peer_of(const caf::actor_addr& actor) const;
 
   void take_tokens(Choice& choice, msg::Generated::Reader generated);
+  void measure_tokens(Choice& choice, std::span<const Event> events);
   void first_token(Choice& choice);
   void end(msg::Trace::State state, std::optional<Event> last_event);
   void fail(const Error& error);
@@ -75,6 +79,7 @@ class RequestActor : public Actor {
   std::unordered_map<SequenceId, int32_t> choice_of_;
   std::vector<Event> events_;
   RequestTrace trace_;
+  Measures::Times times_;
   bool accepted_ = false;
   bool placed_ = false;
 };

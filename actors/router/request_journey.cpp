@@ -93,6 +93,7 @@ void RequestActor::Choice::lend(const Seat& holder, int32_t first_block, std::sp
   tell(holder, [&](msg::ToWorker::Builder message) {
     message.initLend().setFirstBlock(first_block);
     message.getLend().setKeys(wire::data(keys));
+    message.getLend().setRequestId(actor.parts_.request.id);
   });
 }
 
@@ -107,6 +108,8 @@ void RequestActor::Choice::note(Milestone what, const std::string& worker, int64
   if (index == 0 && what == Milestone::prefilling) trace.prefill = worker;
   const char* name = milestone_names[static_cast<size_t>(what)];
   what == Milestone::fetched ? trace.add(name, worker, tokens) : trace.note(name, worker, tokens);
+  Duration& admitted = actor.times_.admitted;
+  if (what == Milestone::admitted && admitted == Duration::zero()) admitted = trace.steps.back().at;
 }
 
 // The handles are the decode worker's, the prefill worker's or null, and then one for each fetch.

@@ -1,7 +1,8 @@
 #include "actors/router/request_log.hpp"
 
-#include <spdlog/spdlog.h>
+#include <cmath>
 
+#include "actors/process/logs.hpp"
 #include "actors/wire.hpp"
 
 namespace troupe {
@@ -12,14 +13,14 @@ constexpr size_t listed_ended_requests = 10;
 
 void log_outcome(msg::Trace::Reader trace) {
   if (trace.getState() == msg::Trace::State::FAILED) {
-    spdlog::warn("{} failed: {}", trace.getId().cStr(), trace.getError().cStr());
-    return;
+    return log_request(RequestNews::trouble, trace.getId(), concat("failed: ", trace.getError().cStr()));
   }
   const auto events = trace.getEvents();
-  spdlog::info("{} {} in {:.0f} ms: {} prompt tokens ({} cached), {} generated", trace.getId().cStr(),
-               trace.getState() == msg::Trace::State::COMPLETED ? "completed" : "cancelled",
-               events[events.size() - 1].getAtMs(), trace.getPromptTokens(), trace.getCachedTokens(),
-               trace.getCompletionTokens());
+  log_request(
+      RequestNews::outcome, trace.getId(),
+      concat(trace.getState() == msg::Trace::State::COMPLETED ? "completed" : "cancelled", " in ",
+             std::lround(events[events.size() - 1].getAtMs()), " ms: ", trace.getPromptTokens(), " prompt tokens (",
+             trace.getCachedTokens(), " cached), ", trace.getCompletionTokens(), " generated"));
 }
 
 }  // namespace

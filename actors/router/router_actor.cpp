@@ -175,6 +175,7 @@ void RouterActor::answer(msg::Query::Reader query, msg::Answer::Builder answer) 
   if (query.isTrace()) return log_.write_trace(query.getTrace(), answer);
   auto out = answer.initRouter();
   log_.write_summary(out);
+  if (query.getWithMeasures()) parts_.desk->measures()->write(out.initMeasures());
   out.setQueued(static_cast<int32_t>(dispatcher_.queued()));
   out.setHealthy(parts_.desk->healthy());
   out.setContextTokens(parts_.desk->context_tokens());

@@ -60,7 +60,8 @@ Result<std::shared_ptr<void>> start_router(const ChildContext& context) {
   std::vector<std::string> cors_origins;
   for (const auto origin : context.launch.getCorsOrigins()) cors_origins.emplace_back(origin.cStr());
   router->api =
-      std::make_unique<InferenceApi>(std::move(model), *router->desk, context.setup.id, std::move(cors_origins));
+      std::make_unique<InferenceApi>(std::move(model), *router->desk, context.setup.id, std::move(cors_origins),
+                                     std::bind_front(&Measures::add_reply, router->desk->measures()));
   door->open(TROUPE_TRY(router->api->serve(socket_descriptor)));
   close(socket_descriptor);
   ChildActor::announce(router->actor, 0);

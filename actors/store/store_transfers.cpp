@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "actors/process/logs.hpp"
 #include "actors/store/store_actor.hpp"
 #include "actors/wire.hpp"
 
@@ -23,6 +24,8 @@ void StoreActor::lend(uint64_t id, msg::Lend::Reader wanted) {
   const auto [entry, is_new] = lendings_.emplace(
       id, Lending{sender(), StoreLoan(*store_, parts_.layout, first_block, wire::to_keys(wanted.getKeys()))});
   if (!is_new) return;
+  log_request(RequestNews::step, wanted.getRequestId(),
+              concat("was asked for ", wanted.getKeys().size() / sizeof(Digest), " blocks"));
   watch(sender());
   if (unanswered_lendings_.size() >= most_waiting) return offer(id, entry->second);
   unanswered_lendings_.push_back(id);

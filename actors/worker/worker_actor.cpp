@@ -1,5 +1,6 @@
 #include "actors/worker/worker_actor.hpp"
 
+#include "actors/process/logs.hpp"
 #include "actors/rank/rank_life.hpp"
 #include "actors/wire.hpp"
 #include "actors/worker/grammars.hpp"
@@ -115,6 +116,7 @@ void WorkerActor::start_sequence(SequenceId id, msg::Start::Reader start) {
   drafting_.open(spec);
   own(id, owner, start.getRequestId());
   owners_[id].first_offered_block = std::max(0, start.getOfferFrom()) / block_tokens;
+  log_step(id, concat("took ", spec.tokens.size(), " tokens to ", start.getGenerates() ? "decode from" : "prefill"));
 }
 
 std::shared_ptr<Constraint> WorkerActor::constrain(const SequenceSpec& spec, std::string grammar) {
@@ -139,7 +141,13 @@ void WorkerActor::own(SequenceId id, const caf::actor& owner, std::string reques
   watch(owner);
 }
 
+void WorkerActor::log_step(SequenceId id, const std::string& message) const {
+  const auto owner = owners_.find(id);
+  if (owner != owners_.end()) log_request(RequestNews::step, owner->second.request_id, message);
+}
+
 void WorkerActor::drop(SequenceId id) {
+  log_step(id, "released its blocks");
   scheduler_.remove(id);
   drafting_.close(id);
   loans_.erase(id);
@@ -225,7 +233,10 @@ void WorkerActor::pass_on(const Notice& notice) {
     reply(receiver, id, [&](auto out) { out.setAdmitted(admitted->cached_tokens); });
   } else if (const auto* generated = std::get_if<notice::Generated>(&notice.what)) {
     totals_.generated_tokens += generated->tokens.size();
-    if (generated->end != SequenceEnd::none) owners_.erase(owner);
+    if (generated->end != SequenceEnd::none) {
+      log_step(id, "generated its last token");
+      owners_.erase(owner);
+    }
     reply(receiver, id, [&](auto out) {
       out.initGenerated().setEnd(static_cast<msg::Generated::End>(generated->end));
       out.getGenerated().setDrafted(generated->drafted);

@@ -60,6 +60,9 @@ class WorkerActor : public ChildActor {
     uint64_t steps = 0;
     uint64_t computed_tokens = 0;
     uint64_t generated_tokens = 0;
+    uint64_t pulls = 0;
+    uint64_t pulled_bytes = 0;
+    double pull_seconds = 0;
     uint64_t failed_pulls = 0;
     uint64_t expired_leases = 0;
     uint64_t lent_blocks = 0;
@@ -77,9 +80,11 @@ class WorkerActor : public ChildActor {
   std::shared_ptr<Constraint> constrain(const SequenceSpec& spec, std::string grammar);
   void own(SequenceId id, const caf::actor& owner, std::string request_id);
   void drop(SequenceId id);
+  void log_step(SequenceId id, const std::string& message) const;
   void reply(const caf::actor& owner, SequenceId id, const std::function<void(msg::ToRequest::Builder)>& fill);
 
   void pull(SequenceId id, msg::Offer::Reader offer);
+  void count_pull(uint64_t bytes, double seconds);
   void end_pull(SequenceId id, const caf::actor& owner, const Status& outcome);
   void lend(SequenceId id, msg::Lend::Reader wanted);
   void offer(SequenceId id, KvOffer kv);

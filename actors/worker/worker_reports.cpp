@@ -69,6 +69,9 @@ void WorkerActor::inspect(msg::Worker::Builder out) {
   totals.setComputedTokens(totals_.computed_tokens);
   totals.setGeneratedTokens(totals_.generated_tokens);
   totals.setPreemptions(scheduler_.preemptions());
+  totals.setPulls(totals_.pulls);
+  totals.setPulledBytes(totals_.pulled_bytes);
+  totals.setPullSeconds(totals_.pull_seconds);
   totals.setFailedPulls(totals_.failed_pulls);
   totals.setExpiredLeases(totals_.expired_leases);
   totals.setDepositedBlocks(depositor_.sent_blocks());

@@ -1,7 +1,6 @@
 // KV into and out of a worker's pool. None of it waits for a step, and no running sequence waits for it.
 
-#include <spdlog/spdlog.h>
-
+#include "actors/process/logs.hpp"
 #include "actors/wire.hpp"
 #include "actors/worker/worker_actor.hpp"
 
@@ -34,11 +33,23 @@ void WorkerActor::pull(SequenceId id, msg::Offer::Reader offer) {
 
   const PoolAddress source{offer.getPoolIncarnation(), wire::to_string(offer.getPoolAddress())};
   pool_names_[source.incarnation] = offer.getActor();
-  const auto bytes = static_cast<double>(copies->size() * parts_.scheduler.layout.block_bytes());
-  gate_.fetch(source, *copies, [this, owner = sender(), id, bytes, begun = Clock::now()](const Status& outcome) {
-    if (outcome) parts_.meter.add_fetch(bytes, to_seconds(Clock::now() - begun));
-    end_pull(id, owner, outcome);
-  });
+  const uint64_t bytes = copies->size() * parts_.scheduler.layout.block_bytes();
+  const std::string holder = offer.getActor();
+  gate_.fetch(source, *copies,
+              [this, owner = sender(), id, bytes, holder, begun = Clock::now()](const Status& outcome) {
+                if (outcome) {
+                  count_pull(bytes, to_seconds(Clock::now() - begun));
+                  log_step(id, concat("pulled ", format_size(bytes), " of KV from ", holder));
+                }
+                end_pull(id, owner, outcome);
+              });
+}
+
+void WorkerActor::count_pull(uint64_t bytes, double seconds) {
+  parts_.meter.add_fetch(static_cast<double>(bytes), seconds);
+  ++totals_.pulls;
+  totals_.pulled_bytes += bytes;
+  totals_.pull_seconds += seconds;
 }
 
 void WorkerActor::end_pull(SequenceId id, const caf::actor& owner, const Status& outcome) {
@@ -47,7 +58,8 @@ void WorkerActor::end_pull(SequenceId id, const caf::actor& owner, const Status&
   load_changed_ = load_changed_ || !owners_.contains(id);
   if (!outcome && owners_.contains(id)) {
     ++totals_.failed_pulls;
-    spdlog::warn("a KV transfer failed, so its tokens will be computed here: {}", outcome.error().message);
+    log_request(RequestNews::trouble, owners_.at(id).request_id,
+                "a KV transfer failed, so its tokens will be computed here: " + outcome.error().message);
   }
   reply(owner, id, [&](auto out) { out.setPulled(static_cast<bool>(outcome)); });
 }
@@ -58,7 +70,8 @@ void WorkerActor::lend(SequenceId id, msg::Lend::Reader wanted) {
   loan = lend_cached(scheduler_.pool(), parts_.scheduler.layout, std::max(0, wanted.getFirstBlock()),
                      wire::to_keys(wanted.getKeys()));
   totals_.lent_blocks += loan.leases.size();
-  own(id, sender(), "");
+  own(id, sender(), wanted.getRequestId());
+  log_step(id, concat("lent ", loan.leases.size(), " blocks"));
   offer(id, loan.offer);
 }
 

@@ -27,12 +27,24 @@ constexpr size_t max_read_ahead = 64 * KiB;
 constexpr auto last_flush = std::chrono::seconds(1);
 constexpr Duration last_wait_for_first_request = std::chrono::seconds(5);
 
+bool peer_is_loopback(int fd) {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+  if (peer.ss_family == AF_INET) {
+    return ntohl(reinterpret_cast<const sockaddr_in&>(peer).sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  const in6_addr& address = reinterpret_cast<const sockaddr_in6&>(peer).sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&address) || (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr[12] == IN_LOOPBACKNET);
+}
+
 class SocketConnection final : public Connection, public std::enable_shared_from_this<SocketConnection> {
  public:
   SocketConnection(ServerState& server, Socket socket)
       : server_(server),
         limits_(server.options.limits),
         socket_(std::move(socket)),
+        from_loopback_(peer_is_loopback(socket_.native_handle())),
         deadline_(server.io),
         output_ready_(server.io) {}
 
@@ -105,6 +117,7 @@ class SocketConnection final : public Connection, public std::enable_shared_from
   awaitable<std::optional<Refusal>> read_request(RequestReader& reader) {
     const auto lease = std::make_shared<BodyLease>(server_.held_body_bytes, limits_.held_body_bytes);
     reader.request().body_lease = lease;
+    reader.request().from_loopback = from_loopback_;
     close_after(limits_.header_timeout);
     for (bool in_body = false; socket_.is_open();) {
       std::optional<Refusal> refusal = reader.consume(input_);
@@ -248,6 +261,7 @@ class SocketConnection final : public Connection, public std::enable_shared_from
   ServerState& server_;
   const HttpLimits& limits_;
   Socket socket_;
+  bool from_loopback_;
   asio::steady_timer deadline_;
   asio::steady_timer output_ready_;  // cancelling it is the signal; it expires only in a silent stream
   std::string input_;

@@ -21,6 +21,7 @@ struct HttpRequest {
   std::string body;
   // While it lives, the body counts against HttpLimits::held_body_bytes.
   std::shared_ptr<void> body_lease;
+  bool from_loopback = false;
 
   // The first header of that name, or nothing.
   std::string_view header(std::string_view lower_case_name) const {

@@ -36,9 +36,19 @@ TEST_F(AdminApi, NothingIsServedWithoutTheExactToken) {
   EXPECT_THAT(serve_admin(-1, "", {}), test::FailsWith("token is empty"));
 }
 
+TEST_F(AdminApi, TheDashboardsFilesNeedNoTokenAndReachNoHandler) {
+  EXPECT_THAT(send("GET", "/", "", "").body, HasSubstr("<title>Troupe</title>"));
+  EXPECT_EQ(send("GET", "/dashboard.js", "", "").status, 200);
+  EXPECT_EQ(send("POST", "/", "", "").status, 401);
+  EXPECT_EQ(send("GET", "/dashboard.cpp", "", "").status, 401);
+  EXPECT_EQ(send("GET", "/v1/status?measures=true", "", "").status, 401);
+  EXPECT_TRUE(controller.commands().empty());
+}
+
 TEST_F(AdminApi, EachRouteBecomesItsCommand) {
   using namespace admin;
-  command_from<Overview>("GET", "/v1/status");
+  EXPECT_FALSE(command_from<Overview>("GET", "/v1/status").with_measures);
+  EXPECT_TRUE(command_from<Overview>("GET", "/v1/status?measures=true").with_measures);
   command_from<Actors>("GET", "/v1/actors");
   EXPECT_EQ(command_from<Inspect>("GET", "/v1/actors/decode%2D0").actor, "decode-0");
   EXPECT_EQ(command_from<Inspect>("GET", "/v1/actors/logs").actor, "logs");

@@ -55,8 +55,11 @@ TEST(ChatKeys, OriginsAreSpeltAsBrowsersSendThem) {
 }
 
 TEST(ChatKeys, EachNeedsARestart) {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"chat_template", "chat.jinja"}, {"tool_format", "hermes"}, {"reasoning_format", "none"}, {"cors", "'*'"}};
+  const std::vector<std::pair<std::string, std::string>> cases{{"chat_template", "chat.jinja"},
+                                                               {"tool_format", "hermes"},
+                                                               {"reasoning_format", "none"},
+                                                               {"cors", "'*'"},
+                                                               {"log_format", "json"}};
   const ClusterConfig without = must(parse(""));
   for (const auto& [key, value] : cases) {
     const ClusterConfig with = must(parse(concat(key, ": ", value)));

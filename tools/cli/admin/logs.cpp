@@ -20,8 +20,8 @@ constexpr std::string_view time_shape = "0000-00-00 00:00:00.000";
 
 struct LogLine {
   std::string time;
-  std::string actor;
   std::string text;
+  Json fields;
 };
 
 bool starts_with_time(std::string_view line) {
@@ -29,26 +29,30 @@ bool starts_with_time(std::string_view line) {
   return std::ranges::equal(line.substr(0, time_shape.size()), time_shape, fits);
 }
 
+// The fields of a line in either `log_format`. One that is in neither has no time or level.
+Json fields_of(const std::string& actor, const std::string& line) {
+  Json fields = {{"time", nullptr}, {"level", nullptr}, {"actor", actor}, {"message", line}};
+  if (starts_with_time(line)) {
+    std::istringstream rest(line.substr(time_shape.size()));
+    std::string level, name, message;
+    std::getline(rest >> level >> name >> std::ws, message);
+    fields.update({{"time", line.substr(0, time_shape.size())}, {"level", level}, {"message", message}});
+  } else if (const auto object = parse_json(line); object && text_in(*object, "time").size() > time_shape.size()) {
+    fields.update(*object);
+    fields["time"] = text_in(*object, "time").substr(0, time_shape.size()).replace(time_shape.find(' '), 1, " ");
+  }
+  return fields;
+}
+
 // A line with no time, such as a library's own output, stays behind the line before it.
 void append_lines(const std::string& actor, const std::string& text, std::vector<LogLine>& lines) {
   std::istringstream stream(text);
   std::string time;
   for (std::string line; std::getline(stream, line);) {
-    if (starts_with_time(line)) time = line.substr(0, time_shape.size());
-    lines.push_back({time, actor, line});
+    Json fields = fields_of(actor, line);
+    if (!fields["time"].is_null()) time = fields["time"];
+    lines.push_back({time, line, std::move(fields)});
   }
-}
-
-Json to_json(const LogLine& line) {
-  Json fields = {{"time", nullptr}, {"level", nullptr}, {"actor", line.actor}, {"message", line.text}};
-  if (!starts_with_time(line.text)) return fields;
-  std::istringstream rest(line.text.substr(time_shape.size()));
-  std::string level, actor, message;
-  std::getline(rest >> level >> actor >> std::ws, message);
-  fields["time"] = line.time;
-  fields["level"] = level;
-  fields["message"] = message;
-  return fields;
 }
 
 class LogReader {
@@ -97,7 +101,7 @@ class LogReader {
 };
 
 void print_lines(const Invocation& call, const std::vector<LogLine>& lines) {
-  for (const LogLine& line : lines) call.out << (call.json ? json_line(to_json(line)) : for_terminal(line.text) + '\n');
+  for (const LogLine& line : lines) call.out << (call.json ? json_line(line.fields) : for_terminal(line.text) + '\n');
   call.out.flush();
 }
 
@@ -109,7 +113,7 @@ Status show_logs(const Invocation& call, const std::vector<std::string>& actors,
   if (tail.size() > lines) tail.erase(tail.begin(), tail.end() - lines);
   if (call.json && !follow) {
     Json list = Json::array();
-    for (const LogLine& line : tail) list.push_back(to_json(line));
+    for (const LogLine& line : tail) list.push_back(line.fields);
     call.out << json_line(list) << std::flush;
     return {};
   }
