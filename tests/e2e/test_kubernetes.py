@@ -37,22 +37,29 @@ def pods(tmp_path, tiny_model):
     try:
         with Bridge(NAMES) as bridge, BridgedCluster(tmp_path, tiny_model, bridge, **settings) as cluster:
             cluster.admin("certs")
+            (tmp_path / "state").mkdir()
+            (tmp_path / "state/admin_token").write_text("from-the-secret")
             yield cluster
     except NamespacesUnavailableError as error:
         pytest.skip(f"no network namespaces: {error}")
 
 
+def send(pods, name, port, request=""):
+    """What a pod answers to its neighbour."""
+    address = f"TCP:{pods.bridge.hosts[name]}:{PORTS[port]}" + (",shut-none" if request else "")
+    command = [*pods.on_node(NAMES[1]), "socat", "-t", "30" if request else "0", "-", address]
+    return subprocess.run(command, input=request, capture_output=True, text=True, timeout=60)
+
+
 def passes(pods, name, probe_name):
     probe = CONTAINER[probe_name]
-    action = probe.get("httpGet") or probe["tcpSocket"]
-    request = f"GET {action['path']} HTTP/1.0\r\n\r\n" if "httpGet" in probe else ""
-    address = f"TCP:{pods.bridge.hosts[name]}:{PORTS[action['port']]}" + (",shut-none" if request else "")
-    command = [*pods.on_node(name), "socat", "-t", "2" if request else "0", "-", address]
-    result = subprocess.run(command, input=request, capture_output=True, text=True, timeout=60)
-    return result.returncode == 0 and (not request or result.stdout.split()[1:2] == ["200"])
+    if "tcpSocket" in probe:
+        return send(pods, name, probe["tcpSocket"]["port"]).returncode == 0
+    reply = send(pods, name, probe["httpGet"]["port"], f"GET {probe['httpGet']['path']} HTTP/1.0\r\n\r\n")
+    return reply.stdout.split()[1:2] == ["200"]
 
 
-def test_probes_follow_a_start_and_the_restart_of_a_pod(pods):
+def test_probes_and_scrapes_through_a_start_and_the_restart_of_a_pod(pods):
     first, *_, last = NAMES
     for name in (last, first):
         pods.start_agent(name)
@@ -61,6 +68,10 @@ def test_probes_follow_a_start_and_the_restart_of_a_pod(pods):
         assert name == first or not passes(pods, name, "readinessProbe")
     pods.start()
     wait_for(lambda: all(passes(pods, name, "readinessProbe") for name in NAMES), "every pod to be ready")
+
+    (endpoint,) = MANIFESTS["ServiceMonitor", "troupe"]["spec"]["endpoints"]
+    scrape = "GET /metrics HTTP/1.0\r\nAuthorization: Bearer from-the-secret\r\n\r\n"
+    assert "\ntroupe_" in send(pods, first, endpoint["port"], scrape).stdout
 
     pods.agents[first].send_signal(signal.SIGTERM)
     assert pods.agents.pop(first).wait(PODS["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]) == 0
