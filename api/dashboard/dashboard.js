@@ -24,6 +24,12 @@ async function get(path) {
   return answer;
 }
 
+// Newest first, whichever router has them.
+function takeRecent(listed) {
+  const known = new Set(recent);
+  recent = [...[...listed].filter((id) => !known.has(id)), ...recent.filter((id) => listed.has(id))];
+}
+
 async function refreshRequest() {
   const wanted = () => chosen || recent[0];
   const id = wanted();
@@ -42,7 +48,7 @@ async function refresh() {
     const now = performance.now() / 1000;
     showCluster(status, now);
     showPlots(status, now);
-    recent = status.actors.flatMap((actor) => actor.recent_requests ?? []);
+    takeRecent(new Set(status.actors.flatMap((actor) => actor.recent_requests ?? [])));
     showText("trouble", "");
     byId("cluster").hidden = false;
     byId("cluster").classList.remove("stale");

@@ -21,9 +21,9 @@ from pathlib import Path
 from harness.models import random_model
 
 from bench.options import count
+from bench.running import BUILD, program
 from bench.table import Table
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
 SHAPE = {
     "vocab_size": 32000,
     "hidden_size": 2048,
@@ -68,7 +68,7 @@ def read_seconds(files: list[Path], threads: int, keep: bool) -> float:
 
 def load(model: Path, threads: int, precision: str) -> list[float]:
     """Seconds, peak bytes and planned bytes."""
-    command = [str(BUILD / "tools/bench/troupe_model_bench"), "load", str(model), str(threads), precision]
+    command = [str(program("troupe_model_bench")), "load", str(model), str(threads), precision]
     return [float(word) for word in subprocess.check_output(command).split()]
 
 

@@ -4,99 +4,34 @@ import os
 import random
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import httpx
 from harness import models
 from harness.cluster import Cluster, wait_for
-from harness.completions import Reply, Stream, complete, random_prompt
 
 from bench import load
 from bench.faults import Faults
 from bench.options import count, merged, parser_for
+from bench.soak_traffic import Traffic, make_cases
 from bench.table import Table
 
 SHAPE = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}
 # About six of the longest requests fit, so blocks are evicted all the time and sequences sometimes preempted.
 WORKER = {"threads": 1, "kv_cache": "4MiB"}
+STORE = {"memory": "16MiB", "disk": "64MiB"}
+# A drafter keeps replies up to its budget, which must fill in the first half.
+DRAFTER = {"memory": "1MiB", "tokens": 4}
 CLIENTS = 12
 CASES = 150
-SHARED_PREFIXES = 6
-REQUESTS_PER_SALT = 100
 REQUESTS_BETWEEN_FAULTS = 20
 # As many as a router keeps traces of.
 FLOOD_REQUESTS, FLOOD_BATCH = 4096, 16
 # From halfway to the end. Allocators settle by about this much.
 FLAT_MIB, FLAT_FILES = 3, 16
-
-
-@dataclass
-class Case:
-    prompt: list[int]
-    max_tokens: int
-    seed: int
-    reference: Reply
-
-
-def make_cases(cluster: Cluster, generator: random.Random, size: int) -> list[Case]:
-    """References come from one worker, alone and with nothing cached."""
-    cases = []
-    for seed in range(size):
-        prompt = random_prompt(generator.choice([0, 64, 200, 400]), generator.randrange(SHARED_PREFIXES))
-        prompt += random_prompt(generator.randint(1, 200), SHARED_PREFIXES + seed)
-        tokens = generator.randint(1, 100)
-        cases.append(Case(prompt, tokens, seed, complete(cluster, prompt, tokens, seed=seed, cache_salt=str(seed))))
-    return cases
-
-
-class Traffic:
-    """Request number N is the same in every run with the same seed."""
-
-    def __init__(self, cluster: Cluster, cases: list[Case], seed: int) -> None:
-        self.cluster, self.cases, self.seed = cluster, cases, seed
-        self.outcomes: list[str] = []
-        self.stopped = threading.Event()
-
-    def send(self, number: int) -> None:
-        if self.stopped.is_set():
-            return
-        try:
-            outcome = self._exchange(number)
-        except (RuntimeError, httpx.HTTPError) as error:
-            print(f"request {number} failed: {error!r}", file=sys.stderr)
-            outcome = "failed"
-        self.outcomes.append(outcome)
-
-    def _exchange(self, number: int) -> str:
-        generator = random.Random(f"{self.seed} {number}")
-        case = generator.choice(self.cases)
-        kind = generator.choices(["whole", "streamed", "hung up"], [4, 5, 1])[0]
-        headers = generator.choice([{}, {"x-session-affinity": str(case.seed)}])
-        request = self.cluster, case.prompt, case.max_tokens, headers
-        fields: dict[str, Any] = {"seed": case.seed, "cache_salt": str(number // REQUESTS_PER_SALT)}
-        expected = case.reference
-        if kind == "whole":
-            reply = complete(*request, **fields)
-        else:
-            with Stream(*request, **fields) as stream:
-                reply = stream.reply
-                if kind == "streamed":
-                    stream.finish()
-                elif tokens := generator.choice([0, generator.randint(0, len(expected.logprobs))]):
-                    stream.read(tokens)
-        if kind == "hung up":
-            expected = Reply(expected.text[: len(reply.text)], expected.logprobs[: len(reply.logprobs)])
-            expected.finish_reason = reply.finish_reason
-        if reply == expected:
-            return kind
-        print(f"{reply.request_id} differs: {self.cluster.run('trace', reply.request_id).stdout}", file=sys.stderr)
-        return "wrong"
 
 
 @dataclass
@@ -166,6 +101,10 @@ def report(traffic: Traffic, faults: Faults, requests: int, halfway: dict[int, F
     table.add("requests in time", outcomes.total(), target=str(requests), met=outcomes.total() == requests)
     for kind in ("failed", "wrong"):
         table.add(kind, outcomes[kind], target="0", met=not outcomes[kind])
+    tiers = totals["reused_tokens"]
+    used = {**traffic.used, "tokens from stores": tiers["memory"] + tiers["disk"]}
+    for feature, number in used.items():
+        table.add(feature, number, target="> 0", met=number > 0)
     table.add("ledger", "clean" if clean else "not clean", target="clean", met=clean)
     survivors = [(halfway[pid], end) for pid, end in footprints(cluster).items() if pid in halfway]
     routed = any(end.name == "router-0" for _, end in survivors)
@@ -180,15 +119,18 @@ def report(traffic: Traffic, faults: Faults, requests: int, halfway: dict[int, F
 def main() -> int:
     parser = parser_for("soak", __doc__)
     parser.add_argument("--requests", type=count, default=2000, help="hang-ups included")
-    parser.add_argument("--seconds", type=count, default=300, help="after this, no request is started")
+    parser.add_argument("--seconds", type=count, default=600, help="after this, no request is started")
     parser.add_argument("--seed", type=int, default=0, help="of the requests and the faults")
     parser.add_argument("--folder", type=Path, help="a new folder in which to keep the cluster's logs")
+    parser.add_argument("--ranks", type=count, default=2, help="every worker's tensor_parallel")
     options = parser.parse_args()
 
-    settings = merged({"pools": {"prefill": WORKER, "decode": {"replicas": 3, **WORKER}}}, options.settings)
+    worker = {**WORKER, "tensor_parallel": options.ranks}
+    pools = {"prefill": worker, "decode": {"replicas": 3, **worker}, "kv_store": STORE, "draft": DRAFTER}
+    settings = merged({"pools": pools}, options.settings)
     with tempfile.TemporaryDirectory() as scratch:
         model = models.random_model(Path(scratch, "model"), SHAPE)
-        with Cluster(Path(scratch, "reference"), model, pools={"decode": WORKER}) as alone:
+        with Cluster(Path(scratch, "reference"), model, pools={"decode": worker}) as alone:
             cases = make_cases(alone, random.Random(options.seed), min(CASES, options.requests))
         with Cluster((options.folder or Path(scratch, "soak")).resolve(), model, **settings) as cluster:
             traffic, faults = Traffic(cluster, cases, options.seed), Faults(cluster, options.seed)
