@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "cluster/config.hpp"
 #include "cluster/spelling.hpp"
@@ -18,14 +16,12 @@
 #include "model/files/hub.hpp"
 #include "model/gpu_sizes.hpp"
 #include "model/memory_plan.hpp"
-#include "tools/cli/admin/layout.hpp"
 #include "tools/cli/local_commands.hpp"
 #include "tools/cli/options.hpp"
+#include "tools/cli/plan_report.hpp"
 
 namespace troupe::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct Hardware {
   const Footprint* footprint = nullptr;
@@ -88,89 +84,6 @@ Result<Precision> read_precision(const PlanArguments& given) {
   return Precision{weights, TROUPE_TRY(of_option("--kv-type", parse_kv_type(given.kv_type)))};
 }
 
-Json summary_json(const MemoryPlan& plan) {
-  return {{"fits", plan.fits()},
-          {"tensor_parallel", plan.parallelism.tensor},
-          {"pipeline_parallel", plan.parallelism.pipeline},
-          {"expert_parallel", plan.parallelism.expert},
-          {"weights_bytes", plan.weights_bytes()},
-          {"kv_bytes", plan.kv_bytes()},
-          {"kv_tokens", plan.kv_tokens},
-          {"short_sequence_kv_tokens", plan.short_tokens},
-          {"longest_sequence_tokens", plan.longest_tokens}};
-}
-
-Json plan_json(const ModelConfig& config, const MemoryPlan& chosen, const std::vector<MemoryPlan>& plans) {
-  Json json = summary_json(chosen);
-  json["calculated"] = true;
-  json["context_tokens"] = config.context_tokens;
-  json["kv_blocks"] = chosen.blocks;
-  json["rank_capacity_bytes"] = chosen.rank_capacity;
-  for (const RankPlan& rank : chosen.ranks) {
-    json["ranks"].push_back({{"first_layer", rank.share.layers.first},
-                             {"layers", rank.share.layers.count},
-                             {"weights_bytes", rank.memory.weights},
-                             {"activations_bytes", rank.memory.activations},
-                             {"reserve_bytes", rank.memory.reserve},
-                             {"kv_bytes", rank.kv_bytes}});
-  }
-  for (const MemoryPlan& plan : plans) json["shardings"].push_back(summary_json(plan));
-  return json;
-}
-
-std::string in_thousands(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
-  return digits;
-}
-
-std::string rank_table(const MemoryPlan& plan) {
-  std::vector<Row> rows;
-  for (const RankPlan& rank : plan.ranks) {
-    const uint64_t used = rank.memory.total() + rank.kv_bytes;
-    const uint64_t capacity = plan.rank_capacity;
-    rows.push_back(
-        {concat(rows.size()), concat(rank.share.layers.first, "-", rank.share.layers.end() - 1),
-         format_size(rank.memory.weights), format_size(rank.memory.activations), format_size(rank.memory.reserve),
-         format_size(rank.kv_bytes),
-         used <= capacity ? format_size(capacity - used) : concat("short by ", format_size(used - capacity))});
-  }
-  return section({"RANK", "LAYERS", "WEIGHTS", "ACTIVATIONS", "RESERVE", "KV", "UNUSED"}, rows);
-}
-
-std::string sharding_table(const MemoryPlan& chosen, const std::vector<MemoryPlan>& plans) {
-  std::vector<Row> rows;
-  for (const MemoryPlan& plan : plans) {
-    const auto [tensor, pipeline, expert] = plan.parallelism;
-    const char* verdict = &plan == &chosen ? "recommended" : "";
-    rows.push_back({concat(tensor), concat(pipeline), concat(expert), format_size(plan.weights_bytes()),
-                    format_size(plan.kv_bytes()), in_thousands(plan.kv_tokens),
-                    plan.fits() ? verdict : "does not fit"});
-  }
-  return section({"TENSOR", "PIPELINE", "EXPERT", "WEIGHTS", "KV", "TOKENS", ""}, rows);
-}
-
-void print_plan(const ModelConfig& config, const Hardware& hardware, const MemoryPlan& plan,
-                const std::vector<MemoryPlan>& plans) {
-  const auto [tensor, pipeline, expert] = plan.parallelism;
-  std::cout << config.family << " on " << hardware.name << ", " << format_size(plan.rank_capacity)
-            << " a rank. Calculated, not measured; the reserve is an estimate.\n"
-            << "tensor_parallel: " << tensor << ", pipeline_parallel: " << pipeline << ", expert_parallel: " << expert
-            << '\n'
-            << rank_table(plan);
-  if (plan.fits()) {
-    std::cout << "\nWeights take " << format_size(plan.weights_bytes()) << ". " << format_size(plan.kv_bytes())
-              << " of KV holds " << in_thousands(plan.kv_tokens) << " distinct tokens";
-    if (plan.short_tokens < plan.kv_tokens) {
-      std::cout << " in the longest sequences, whose windowed layers give back old KV, or "
-                << in_thousands(plan.short_tokens) << " in short ones";
-    }
-    std::cout << ".\nOne sequence can have " << in_thousands(plan.longest_tokens) << " of the model's "
-              << in_thousands(config.context_tokens) << " tokens.\n";
-  }
-  if (plans.size() > 1) std::cout << sharding_table(plan, plans);
-}
-
 }  // namespace
 
 Status plan_model(const PlanArguments& given) {
@@ -194,9 +107,9 @@ Status plan_model(const PlanArguments& given) {
   }
   const MemoryPlan& chosen = recommend(plans);
   if (given.json) {
-    std::cout << plan_json(config, chosen, plans).dump(2) << '\n';
+    print_plan_json(config, chosen, plans);
   } else {
-    print_plan(config, hardware, chosen, plans);
+    print_plan(config, hardware.name, chosen, plans);
   }
   if (chosen.fits()) return {};
   const bool can_shrink = config.quantised.empty() && precision.weights != Quantize::int4;

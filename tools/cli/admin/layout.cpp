@@ -43,6 +43,14 @@ std::string decimal(double number, int places) {
   return concat(std::fixed, std::setprecision(places), number);
 }
 
+std::string rounded(double number) {
+  return decimal(number, number < 10 ? 2 : number < 100 ? 1 : 0);
+}
+
+std::string percent(std::optional<double> share) {
+  return share ? decimal(*share * 100, 1) + "%" : "-";
+}
+
 std::string aligned(const std::vector<Row>& rows) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {

@@ -2,6 +2,7 @@
 
 // Text for a terminal. No control character passes through here.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,10 @@ namespace troupe::cli {
 std::string for_terminal(std::string_view text);
 
 std::string decimal(double number, int places);
+// With three figures or more.
+std::string rounded(double number);
+// "12.5%", or "-".
+std::string percent(std::optional<double> share);
 
 using Row = std::vector<std::string>;
 // One line a row, in aligned columns.

@@ -108,7 +108,7 @@ std::string stores(const Json& status) {
 }
 
 std::string hit_rate(const Json& reuse) {
-  return member(reuse, "hit_rate").is_number() ? decimal(100 * number_in(reuse, "hit_rate"), 1) + '%' : "-";
+  return member(reuse, "hit_rate").is_number() ? percent(number_in(reuse, "hit_rate")) : "-";
 }
 
 std::string cache_of_workers(const Json& stats) {

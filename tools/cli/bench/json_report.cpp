@@ -3,32 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include "tools/cli/admin/answer.hpp"
+#include "tools/cli/bench/json_figures.hpp"
 #include "tools/cli/bench/report.hpp"
 
 namespace troupe::bench {
 namespace {
 
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 double to_microsecond(double seconds) {
   return std::round(seconds * 1e6) / 1e6;
-}
-
-Json latency_json(const Distribution& times, bool weighted = false) {
-  if (times.size() == 0) return nullptr;
-  const auto in_ms = [](double seconds) { return std::round(seconds * 1e6) / 1e3; };
-  const auto at = [&](double share) {
-    return in_ms(weighted ? times.weighted_quantile(share) : times.quantile(share));
-  };
-  return {{"p50", at(0.5)},
-          {"p90", at(0.9)},
-          {"p99", at(0.99)},
-          {"max", at(1)},
-          {"mean", in_ms(weighted ? times.weighted_mean() : times.mean())},
-          {"samples", times.size()}};
 }
 
 Json record_json(const Record& record) {

@@ -3,17 +3,9 @@
 namespace troupe::bench {
 namespace {
 
-using cli::decimal;
+using cli::percent;
+using cli::rounded;
 using cli::Row;
-
-// With three figures or more.
-std::string rounded(double number) {
-  return decimal(number, number < 10 ? 2 : number < 100 ? 1 : 0);
-}
-
-std::string percent(std::optional<double> share) {
-  return share ? decimal(*share * 100, 1) + "%" : "-";
-}
 
 Row latency_row(const char* name, const Distribution& times, bool weighted = false) {
   if (times.size() == 0) return {name, "-", "-", "-", "-", "-"};

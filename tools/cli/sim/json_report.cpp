@@ -1,27 +1,13 @@
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "tools/cli/admin/answer.hpp"
+#include "tools/cli/bench/json_figures.hpp"
 #include "tools/cli/sim/report.hpp"
 
 namespace troupe::sim {
 namespace {
 
-Json or_null(std::optional<double> value) {
-  return value ? Json(*value) : Json();
-}
-
-Json latency_json(const bench::Distribution& times) {
-  if (times.size() == 0) return nullptr;
-  const auto in_ms = [](double seconds) { return std::round(seconds * 1e6) / 1e3; };
-  Json json;
-  for (const auto& [name, share] : {std::pair("p50", 0.5), {"p90", 0.9}, {"p99", 0.99}, {"max", 1}}) {
-    json[name] = in_ms(times.quantile(share));
-  }
-  json["mean"] = in_ms(times.mean());
-  json["samples"] = times.size();
-  return json;
-}
+using bench::or_null;
 
 Json trial_json(const Setting& setting, const Trial& trial) {
   const Scenario& scenario = setting.scenario;

@@ -7,18 +7,11 @@ namespace {
 
 using bench::Distribution;
 using cli::decimal;
+using cli::percent;
+using cli::rounded;
 using cli::Row;
 
 constexpr double acceptable_good_share = 0.9;
-
-std::string percent(std::optional<double> share) {
-  return share ? decimal(*share * 100, 1) + "%" : "-";
-}
-
-// With three figures or more.
-std::string rounded(double number) {
-  return decimal(number, number < 10 ? 2 : number < 100 ? 1 : 0);
-}
 
 std::string milliseconds(const Distribution& times, std::optional<double> share) {
   return times.size() == 0 ? "-" : rounded(1000 * (share ? times.quantile(*share) : times.mean()));
