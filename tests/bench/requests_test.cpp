@@ -5,9 +5,10 @@
 
 #include "tests/support/files.hpp"
 #include "tests/support/results.hpp"
-#include "tools/cli/bench/http_pool.hpp"
-#include "tools/cli/bench/openai.hpp"
+#include "tools/cli/bench/reply_reader.hpp"
+#include "tools/cli/bench/request.hpp"
 #include "tools/cli/bench/workload.hpp"
+#include "tools/cli/client/server.hpp"
 
 namespace troupe::bench {
 namespace {
@@ -100,12 +101,12 @@ TEST(RecordedWorkload, NamesTheLineOfAMistake) {
 
 TEST(ApiRoot, TakesTheFormsThatPeopleType) {
   for (const char* url : {"h:80", "http://h:80/", "http://h:80/v1/", "HTTP://h:80/v1/chat/completions"}) {
-    EXPECT_EQ(must(api_root(url)), "http://h:80/v1");
+    EXPECT_EQ(must(cli::api_root(url)), "http://h:80/v1");
   }
-  EXPECT_EQ(must(api_root("https://[::1]/openai/v2")), "https://[::1]/openai/v2");
-  EXPECT_THAT(api_root("ftp://h"), FailsWith("http://"));
-  EXPECT_THAT(api_root("http://me:secret@h"), FailsWith("--api-key"));
-  EXPECT_THAT(api_root("http://h:port"), FailsWith("such as"));
+  EXPECT_EQ(must(cli::api_root("https://[::1]/openai/v2")), "https://[::1]/openai/v2");
+  EXPECT_THAT(cli::api_root("ftp://h"), FailsWith("http://"));
+  EXPECT_THAT(cli::api_root("http://me:secret@h"), FailsWith("--api-key"));
+  EXPECT_THAT(cli::api_root("http://h:port"), FailsWith("such as"));
 }
 
 // Each piece arrives at the time of its number.

@@ -1,6 +1,7 @@
 """Workers on the CUDA back end, in a test build of troupe whose two GPUs are emulated."""
 
 import functools
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -100,3 +101,20 @@ def test_a_cuda_error_ends_the_worker_and_its_request_goes_on_elsewhere(start, t
     wait_for_log(cluster, "an emulated error")
     assert re.search(r"prefill-0 ending this worker: .*CUDA: .*an emulated error", cluster.log_file.read_text())
     wait_for(lambda: cluster.actors("prefill")[0]["restarts"], "the restart")
+
+
+@pytest.mark.parametrize(
+    ("pool", "status", "words"),
+    [
+        ({"replicas": 2}, "ok", "2 x "),
+        ({"replicas": 3}, "warning", "decode-2 would run on the CPU"),
+        ({"replicas": 3, "device": "cuda"}, "problem", "0 are free"),
+        ({"gpus": [2]}, "problem", "there is no GPU 2"),
+    ],
+)
+def test_doctor_deals_out_the_gpus_as_a_start_would(tmp_path, tiny_model, pool, status, words):
+    cluster = harness.Cluster(tmp_path, tiny_model, pools={"decode": GPU | pool})
+    result = subprocess.run([EMULATED, "doctor", "-f", cluster.file, "--json"], capture_output=True, timeout=120)
+    (gpus,) = (check for check in json.loads(result.stdout)["checks"] if check["name"] == "gpus")
+    assert (gpus["status"], result.returncode) == (status, 5 if status == "problem" else 0)
+    assert words in gpus["detail"]

@@ -4,6 +4,7 @@ import json
 
 import openai
 import pytest
+from commands import troupe
 from harness.cluster import ROOT, Cluster
 from harness.completions import complete
 
@@ -95,3 +96,15 @@ def test_token_ids_equal_those_of_tokenizers(cluster):
     for ids, text in expected["decoded"]:
         if max(ids, default=0) < expected["size"]:
             assert cluster.http.post("/detokenize", json={"tokens": ids}).json()["prompt"] == text
+
+
+def test_chat_gives_the_replies_that_the_openai_client_gets(cluster, client):
+    lines = ["What is the capital of France?", "And of Spain?"]
+    messages = []
+    for line in lines:
+        messages.append({"role": "user", "content": line})
+        reply = client.chat.completions.create(model=MODEL, messages=messages, temperature=0, max_tokens=30)
+        messages.append({"role": "assistant", "content": reply.choices[0].message.content})
+    result = troupe("chat", "-f", cluster.file, "-i", "--temperature", 0, "--max-tokens", 30, input="\n".join(lines))
+    assert result.stdout == "".join(message["content"] + "\n" for message in messages[1::2])
+    assert "Madrid" in result.stdout

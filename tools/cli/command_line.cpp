@@ -13,13 +13,17 @@
 #include "tools/cli/admin/cluster_file.hpp"
 #include "tools/cli/admin/commands.hpp"
 #include "tools/cli/bench/command.hpp"
+#include "tools/cli/chat/chat.hpp"
 #include "tools/cli/completion/answer_tab.hpp"
 #include "tools/cli/completion/scripts.hpp"
+#include "tools/cli/doctor/doctor.hpp"
 #include "tools/cli/local_commands.hpp"
 #include "tools/cli/sim/command.hpp"
 
 namespace troupe::cli {
 namespace {
+
+constexpr const char* starting_group = "Start a cluster";
 
 struct Arguments {
   std::string file = default_cluster_file;  // to start or check
@@ -32,6 +36,8 @@ struct Arguments {
   RenderArguments render;
   RandomCheckpointArguments checkpoint;
   PlanArguments plan;
+  ChatArguments chat;
+  DoctorArguments doctor;
   ProbeOptions probe;
   pid_t agent_pid = 0;
   bool from_up = false;
@@ -46,7 +52,7 @@ CLI::App* add_command(CLI::App& app, Action& chosen, const char* group, const ch
 }
 
 void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
-  constexpr const char* group = "Start a cluster";
+  constexpr const char* group = starting_group;
   const auto take_file = [&](CLI::App* command) {
     command->add_option("FILE,-f,--file", given.file, "The cluster's file")
         ->type_name(takes::file)
@@ -83,6 +89,41 @@ void add_cluster_commands(CLI::App& app, Arguments& given, Action& chosen) {
   probe->add_option("HOST", given.probe.host);
   probe->add_option("BLOCK_BYTES", given.probe.block_bytes);
   probe->add_option("AGENT_PID", given.agent_pid);
+}
+
+void add_doctor_command(CLI::App& app, Arguments& given, Action& chosen) {
+  DoctorArguments& options = given.doctor;
+  auto* doctor =
+      add_command(app, chosen, starting_group, "doctor", "Check this machine, and a running cluster's fabric",
+                  [&] { return run_doctor(given.running_file, given.doctor); });
+  doctor->footer("Examples:\n  troupe doctor\n  troupe doctor -f prod.yaml --name b\n  troupe doctor --fabric");
+  add_file_option(*doctor, given.running_file);
+  auto* name = doctor->add_option("--name", options.node, "This machine's name under `nodes` (default: the first)");
+  name->type_name(takes::node);
+  doctor->add_flag("--fabric", options.fabric_only, "Only move real blocks between every pair of nodes")
+      ->excludes(name);
+  doctor->add_flag("--json", options.json, "Print one JSON value");
+  doctor->add_option("--timeout", options.timeout, "For each pair of nodes")->type_name("TIME")->capture_default_str();
+}
+
+void add_chat_command(CLI::App& app, Arguments& given, Action& chosen) {
+  ChatArguments& options = given.chat;
+  auto* chat = add_command(app, chosen, "Use a running cluster", "chat", "Talk to the model",
+                           [&] { return run_chat(given.running_file, given.chat); });
+  chat->footer(
+      "Examples:\n  troupe chat\n  troupe chat 'What is the capital of France?'\n  troupe chat 'Summarise this.' < "
+      "notes.txt");
+  chat->add_option("PROMPT", options.prompt, "Prints one reply and ends. Piped input is added to it");
+  add_file_option(*chat, given.running_file);
+  chat->add_option("--url", options.url, "Any OpenAI-compatible server, in place of the file's cluster");
+  chat->add_option("--model", options.model, "By default the one that the server lists");
+  chat->add_option("--api-key", options.api_key, "By default the file's first")->envname("TROUPE_API_KEY");
+  chat->add_option("--system", options.system, "The system prompt");
+  chat->add_option("--max-tokens", options.max_tokens, "In each reply")->check(CLI::Range(1, INT32_MAX));
+  chat->add_option("--temperature", options.temperature, "0 is greedy")->check(CLI::Range(0.0, 2.0));
+  chat->add_option("--seed", options.seed, "Makes replies repeatable");
+  chat->add_flag("-i,--interactive", options.interactive, "Take a message a line, even after PROMPT or from a pipe");
+  chat->add_option("--timeout", options.timeout, "For one reply")->type_name("TIME")->capture_default_str();
 }
 
 void add_model_commands(CLI::App& app, Arguments& given, Action& chosen) {
@@ -173,6 +214,8 @@ Status run_command_line(int argc, char** argv) {
   Arguments given;
   Action chosen;
   add_cluster_commands(app, given, chosen);
+  add_doctor_command(app, given, chosen);
+  add_chat_command(app, given, chosen);
   add_file_option(app, given.running_file);
   add_admin_commands(app, given.running_file, chosen);
   add_model_commands(app, given, chosen);

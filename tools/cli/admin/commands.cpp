@@ -39,8 +39,6 @@ struct Group {
 };
 constexpr Group reports = {"Look at a running cluster", "5s"};
 constexpr Group changes = {"Change a running cluster", "10m"};
-// The time is for each pair of nodes.
-constexpr Group checks = {reports.title, "1m"};
 
 Result<ClusterConfig> read_cluster(const std::string& file, Arguments& arguments) {
   if (!arguments.applied_file.empty()) {
@@ -159,13 +157,6 @@ void add_cache_commands(const Registrar& commands) {
           "--tenant", [&given = commands.arguments()](const std::string& tenant) { given.tenant = tenant; },
           "Only this tenant's blocks")
       ->type_name(takes::tenant);
-
-  commands
-      .add(checks, "doctor", "Move real blocks between every pair of nodes, and show transport and bandwidth",
-           "--timeout is for each pair.\n\nExample:\n  troupe doctor --fabric",
-           [](const Invocation& call, const Arguments&) { return check_fabric(call); })
-      .add_flag("--fabric")
-      ->description("Check the fabric, which is the only check so far");
 }
 
 void add_changes(const Registrar& commands) {

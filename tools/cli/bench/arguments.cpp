@@ -4,12 +4,14 @@
 #include <array>
 
 #include "cluster/spelling.hpp"
+#include "tools/cli/client/http_pool.hpp"
 #include "tools/cli/options.hpp"
 
 namespace troupe::bench {
 namespace {
 
 using cli::of_option;
+using cli::Server;
 
 constexpr int64_t default_concurrency = 4;
 constexpr int64_t default_sessions = 16;
@@ -22,25 +24,16 @@ Result<double> read_seconds(const char* option, const std::string& text, bool ma
   return to_seconds(TROUPE_TRY(cli::read_time(option, text, may_be_zero)));
 }
 
-bool is_one_line(std::string_view text) {
-  return text.find_first_of("\r\n") == std::string_view::npos;
-}
-
 Result<Server> make_server(const Arguments& given) {
-  const auto root = api_root(given.url);
-  if (!root) return root.error().within("--url");
-  const std::chrono::duration<double> timeout(TROUPE_TRY(read_seconds("--timeout", given.timeout)));
-  Server server{*root, given.headers, std::chrono::ceil<Duration>(timeout)};
+  Server server{TROUPE_TRY(of_option("--url", cli::api_root(given.url))), given.headers};
+  server.timeout = TROUPE_TRY(cli::read_time("--timeout", given.timeout));
   for (const std::string& header : given.headers) {
     const size_t colon = header.find(':');
-    if (colon == 0 || colon == std::string::npos || !is_one_line(header)) {
+    if (colon == 0 || colon == std::string::npos || header.find_first_of("\r\n") != std::string::npos) {
       return bad_input("--header: write one line, as 'Name: value'");
     }
   }
-  // A key that was read from a file may still end with its line's end.
-  const std::string key = given.api_key.substr(0, given.api_key.find_last_not_of(" \r\n") + 1);
-  if (!is_one_line(key)) return bad_input("--api-key: must be one line");
-  if (!key.empty()) server.headers.push_back("Authorization: Bearer " + key);
+  TROUPE_TRY(add_api_key(server, given.api_key));
   return server;
 }
 
@@ -75,7 +68,7 @@ Result<Pacing> make_pacing(const Arguments& given, const Workload& workload) {
     for (const Duration arrival : workload.arrivals) pacing.arrivals.push_back(to_seconds(arrival) / given.speed);
   }
 
-  const int64_t allowed = allow_connections();
+  const int64_t allowed = cli::allow_connections();
   pacing.concurrency = given.concurrency.value_or(pacing.is_closed() ? default_concurrency : allowed);
   if (pacing.concurrency > allowed) {
     return bad_input("--concurrency: the limit on open files allows ", allowed, " connections; raise `ulimit -n`");

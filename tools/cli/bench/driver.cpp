@@ -5,32 +5,22 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/units.hpp"
-#include "tools/cli/admin/layout.hpp"
+#include "tools/cli/bench/reply_reader.hpp"
+#include "tools/cli/client/http_pool.hpp"
 
 namespace troupe::bench {
 namespace {
+
+using cli::HttpPool;
 
 constexpr double report_seconds = 0.1;
 // A closed loop would otherwise spin against a server that refuses at once.
 constexpr double rest_after_failure = 0.1;
 // Then replies are read, so that a burst of starts does not spoil their times.
 constexpr int starts_per_round = 16;
-constexpr size_t max_model_list_bytes = 4 * MiB;
-constexpr Duration model_list_timeout = std::chrono::seconds(30);
 
 double cpu_seconds() {
   return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-}
-
-Error error_of(const Failure& failure, const std::string& url) {
-  const std::string message = cli::for_terminal(concat(url, ": ", failure.kind, ": ", failure.message));
-  if (failure.kind == "HTTP 401" || failure.kind == "HTTP 403") {
-    return bad_input(message, "; give a key with --api-key or TROUPE_API_KEY");
-  }
-  if (failure.kind == "HTTP 404") return not_found(message, "; check --url and --model");
-  const bool is_refused = failure.kind == "HTTP 400" || failure.kind == "HTTP 422";
-  return is_refused ? bad_input(message, "; --api and --extra-body change the request") : unavailable(message);
 }
 
 class Driver {
@@ -143,31 +133,15 @@ class Driver {
 
 }  // namespace
 
-Result<std::string> find_model(const Server& server) {
-  HttpPool pool({server.url, server.headers, std::min(server.timeout, model_list_timeout)});
-  std::string body;
-  std::optional<Failure> failure;
-  bool ended = false;
-  pool.start({.path = "/models",
-              .on_body = [&](std::string_view bytes) { return body.append(bytes).size() < max_model_list_bytes; },
-              .on_end =
-                  [&](std::optional<Failure> outcome) {
-                    failure = std::move(outcome);
-                    ended = true;
-                  }});
-  while (!ended) pool.advance(Time::max());
-  if (failure) return error_of(*failure, server.url + "/models");
-  auto model = only_model(body);
-  if (model) return model;
-  return bad_input(server.url, "/models: ", cli::for_terminal(model.error().message), "; name one with --model");
-}
-
 Status warm_up(Plan plan) {
   plan.workload = generated_workload({.input_tokens = 4, .output_tokens = 2}, ~plan.pacing.seed);
   plan.pacing = {};
   const Record record = drive(plan, [](const Progress&) { return true; }).records.at(0);
   if (record.state == Record::State::completed) return {};
-  return error_of(record.failure, plan.server.url + path_of(plan.style.api));
+  Error error = error_of(record.failure, plan.server.url + path_of(plan.style.api));
+  if (error.code == "HTTP 400" || error.code == "HTTP 422")
+    error.message += "; --api and --extra-body change the request";
+  return error;
 }
 
 Run drive(const Plan& plan, const std::function<bool(const Progress&)>& keep_going) {

@@ -5,7 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "tools/cli/client/failure.hpp"
+
 namespace troupe::bench {
+
+using cli::Failure;
 
 // As the server reports it. Servers differ in how much they say.
 struct Usage {
@@ -14,11 +18,6 @@ struct Usage {
   std::optional<int64_t> cached_tokens;
   int64_t drafted_tokens = 0;
   int64_t accepted_drafts = 0;
-};
-
-struct Failure {
-  std::string kind;  // one of a few, to count by
-  std::string message;
 };
 
 // One request. Its times are seconds from the start of the run.

@@ -1,4 +1,4 @@
-#include "tools/cli/bench/http_pool.hpp"
+#include "tools/cli/client/http_pool.hpp"
 
 #include <curl/curl.h>
 #include <poll.h>
@@ -13,9 +13,8 @@
 #include <span>
 
 #include "base/units.hpp"
-#include "tools/cli/bench/openai.hpp"
 
-namespace troupe::bench {
+namespace troupe::cli {
 namespace {
 
 using std::chrono::milliseconds;
@@ -23,12 +22,6 @@ using std::chrono::milliseconds;
 constexpr size_t max_refusal_bytes = 64 * KiB;
 constexpr long connect_timeout_ms = 10'000;
 constexpr int64_t spare_files = 32;
-
-std::string part_of(CURLU* url, CURLUPart part) {
-  char* text = nullptr;
-  if (curl_url_get(url, part, &text, 0) != CURLUE_OK) return "";
-  return std::unique_ptr<char, decltype(&curl_free)>(text, curl_free).get();
-}
 
 // epoll_wait counts whole milliseconds, which would make every arrival late.
 int wait_for_events(int epoll, std::span<epoll_event> events, Duration longest) {
@@ -42,25 +35,6 @@ int wait_for_events(int epoll, std::span<epoll_event> events, Duration longest) 
 }
 
 }  // namespace
-
-Result<std::string> api_root(const std::string& url) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parts(curl_url(), curl_url_cleanup);
-  const std::string whole = url.find("://") == std::string::npos ? "http://" + url : url;
-  const CURLUcode code = curl_url_set(parts.get(), CURLUPART_URL, whole.c_str(), CURLU_NON_SUPPORT_SCHEME);
-  if (code != CURLUE_OK) return bad_input(curl_url_strerror(code), "; write one such as http://127.0.0.1:8000");
-  const std::string scheme = part_of(parts.get(), CURLUPART_SCHEME);
-  if (scheme != "http" && scheme != "https") return bad_input("must start with http:// or https://");
-  if (!part_of(parts.get(), CURLUPART_USER).empty() || !part_of(parts.get(), CURLUPART_QUERY).empty()) {
-    return bad_input("may hold neither a user nor a query; use --api-key or --header");
-  }
-  std::string path = part_of(parts.get(), CURLUPART_PATH);
-  for (const std::string_view ending : {"/", "/completions", "/chat", "/models"}) {
-    if (path.ends_with(ending)) path.resize(path.size() - ending.size());
-  }
-  const std::string port = part_of(parts.get(), CURLUPART_PORT);
-  return concat(scheme, "://", part_of(parts.get(), CURLUPART_HOST), port.empty() ? "" : ":", port,
-                path.empty() ? "/v1" : path);
-}
 
 int64_t allow_connections() {
   rlimit limit{};
@@ -84,9 +58,9 @@ struct HttpPool::Transfer {
   }
 
   std::optional<Failure> failure(CURLcode code) const {
-    if (status() > 200) return Failure{concat("HTTP ", status()), complaint_in(refusal)};
+    if (status() > 200) return refusal_in(concat("HTTP ", status()), refusal);
     if (code == CURLE_OK || code == CURLE_WRITE_ERROR) return std::nullopt;
-    const char* kind = code == CURLE_OPERATION_TIMEDOUT ? "timeout" : status() == 200 ? "cut short" : "connection";
+    const char* kind = code == CURLE_OPERATION_TIMEDOUT ? "timeout" : status() == 200 ? "cut short" : no_connection;
     return Failure{kind, reason.front() != '\0' ? reason.data() : curl_easy_strerror(code)};
   }
 };
@@ -190,4 +164,4 @@ void HttpPool::collect_ended() {
   }
 }
 
-}  // namespace troupe::bench
+}  // namespace troupe::cli

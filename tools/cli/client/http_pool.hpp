@@ -13,18 +13,11 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "tools/cli/bench/record.hpp"
+#include "tools/cli/client/failure.hpp"
+#include "tools/cli/client/server.hpp"
 
-namespace troupe::bench {
+namespace troupe::cli {
 
-struct Server {
-  std::string url;                   // from api_root
-  std::vector<std::string> headers;  // each "Name: value"
-  Duration timeout{};                // for a whole exchange
-};
-
-// "HOST:PORT", "http://HOST:PORT/v1/" and a whole endpoint all give "http://HOST:PORT/v1".
-Result<std::string> api_root(const std::string& url);
 // Raises the process's limit on open files, and says how many connections it allows.
 int64_t allow_connections();
 
@@ -62,4 +55,4 @@ class HttpPool {
   std::unordered_map<void*, std::unique_ptr<Transfer>> transfers_;  // by curl's handle
 };
 
-}  // namespace troupe::bench
+}  // namespace troupe::cli
