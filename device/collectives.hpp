@@ -21,8 +21,6 @@ class Collectives {
   virtual Status all_reduce(std::span<float> values) = 0;
   // `out` is every rank's `in`, in order of rank.
   virtual Status all_gather(std::span<const std::byte> in, std::span<std::byte> out) = 0;
-  // Both are `size()` equal pieces. Piece r of `in` goes to rank r, and piece r of `out` comes from it.
-  virtual Status all_to_all(std::span<const std::byte> in, std::span<std::byte> out) = 0;
   virtual Status send(int32_t to, std::span<const std::byte> bytes) = 0;
   virtual Status receive(int32_t from, std::span<std::byte> bytes) = 0;
 };

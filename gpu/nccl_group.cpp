@@ -82,23 +82,6 @@ class NcclGroup final : public Collectives, public Peers {
     });
   }
 
-  // ncclAlltoAll is only in the newest versions.
-  Status all_to_all(std::span<const std::byte> in, std::span<std::byte> out) override {
-    TROUPE_ASSERT(out.size() == in.size() && in.size() % size() == 0);
-    const size_t piece = in.size() / size();
-    return exchange("a group of ncclSend and ncclRecv", [&](cudaStream_t stream) {
-      ncclResult_t result = ncclGroupStart();
-      if (result != ncclSuccess) return result;
-      const auto healthy = [&] { return result == ncclSuccess || result == ncclInProgress; };
-      for (int32_t peer = 0; peer < size() && healthy(); ++peer) {
-        result = ncclSend(in.data() + peer * piece, piece, ncclUint8, peer, communicator_, stream);
-        if (healthy()) result = ncclRecv(out.data() + peer * piece, piece, ncclUint8, peer, communicator_, stream);
-      }
-      const ncclResult_t ended = ncclGroupEnd();
-      return healthy() ? ended : result;
-    });
-  }
-
   Status send(int32_t to, std::span<const std::byte> bytes) override {
     return exchange("ncclSend", [&](cudaStream_t stream) {
       return ncclSend(bytes.data(), bytes.size(), ncclUint8, to, communicator_, stream);

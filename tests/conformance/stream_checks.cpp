@@ -194,29 +194,6 @@ void pipeline_passes_rows(Backend& backend) {
   });
 }
 
-// The KV pool serves as device memory that the host can fill and read.
-void all_to_all_deals_pieces(Backend& backend) {
-  on_each_group(backend, [](Rig& rig, Collectives& group) {
-    constexpr size_t piece = 48;
-    const size_t bytes = piece * group.size();
-    StreamShape shape = plain_shape();
-    shape.stage_ranks = group.size();
-    rig.start(shape, {.stage = &group});
-    meet_other_ranks();
-    std::vector<std::byte> in(bytes);
-    for (size_t i = 0; i < bytes; ++i) in[i] = static_cast<std::byte>(i + group.rank());
-    await_copy([&](CopyDone done) { rig.stream().write_kv({{0, in.data(), bytes}}, std::move(done)); });
-    Status dealt;
-    rig.run([&](Stream&) { dealt = group.all_to_all(rig.pool().first(bytes), rig.pool().subspan(bytes, bytes)); });
-    must(dealt);
-    const std::vector<std::byte> pool = rig.read_pool();
-    for (size_t i = 0; i < bytes; ++i) {
-      require(pool[bytes + i] == static_cast<std::byte>(group.rank() * piece + i % piece + i / piece), "byte ", i,
-              " is wrong");
-    }
-  });
-}
-
 }  // namespace
 
 std::vector<Check> stream_checks() {
@@ -224,8 +201,7 @@ std::vector<Check> stream_checks() {
           check<steps_carry_tokens>("StepsInFlightCarryTokensAndChangeSize"),
           check<sampled_rows_are_selected>("SampledRowsAreSelectedAndRowsCleared"),
           check<stage_reduces_and_gathers>("RanksOfAStageReduceAndGather"),
-          check<pipeline_passes_rows>("RanksOfAPipelinePassRowsOn"),
-          check<all_to_all_deals_pieces>("RanksDealPiecesAllToAll")};
+          check<pipeline_passes_rows>("RanksOfAPipelinePassRowsOn")};
 }
 
 }  // namespace troupe::conformance

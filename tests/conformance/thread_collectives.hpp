@@ -46,13 +46,9 @@ class ThreadCollectives final : public Collectives {
 
   Status all_gather(std::span<const std::byte> in, std::span<std::byte> out) override {
     for (int32_t to = 0; to < size_; ++to) TROUPE_TRY(send(to, in));
-    return receive_from_all(out);
-  }
-
-  Status all_to_all(std::span<const std::byte> in, std::span<std::byte> out) override {
-    const size_t piece = in.size() / size_;
-    for (int32_t to = 0; to < size_; ++to) TROUPE_TRY(send(to, in.subspan(to * piece, piece)));
-    return receive_from_all(out);
+    const size_t piece = out.size() / size_;
+    for (int32_t from = 0; from < size_; ++from) TROUPE_TRY(receive(from, out.subspan(from * piece, piece)));
+    return {};
   }
 
   Status send(int32_t to, std::span<const std::byte> bytes) override {
@@ -85,12 +81,6 @@ class ThreadCollectives final : public Collectives {
 
   ThreadCollectives(std::shared_ptr<Mail> mail, int32_t rank, int32_t size)
       : mail_(std::move(mail)), rank_(rank), size_(size) {}
-
-  Status receive_from_all(std::span<std::byte> out) {
-    const size_t piece = out.size() / size_;
-    for (int32_t from = 0; from < size_; ++from) TROUPE_TRY(receive(from, out.subspan(from * piece, piece)));
-    return {};
-  }
 
   std::shared_ptr<Mail> mail_;
   int32_t rank_;

@@ -55,15 +55,12 @@ TEST(HostCollectives, ASumHasTheSameBitsOnEveryRankHoweverManyValuesGoWithIt) {
   }
 }
 
-TEST(HostCollectives, GathersAndExchangesPutEachRanksBytesInItsPlace) {
+TEST(HostCollectives, AGatherPutsEachRanksBytesInItsPlace) {
   on_every_rank(3, [](Collectives& group) {
-    const int32_t rank = group.rank();
-    const std::array<int32_t, 3> own{rank * 10, (rank * 10) + 1, (rank * 10) + 2};
+    const std::array own{group.rank() * 10};
     std::array<int32_t, 3> out{};
-    must(group.all_gather(std::as_bytes(std::span(own).first(1)), std::as_writable_bytes(std::span(out))));
+    must(group.all_gather(std::as_bytes(std::span(own)), std::as_writable_bytes(std::span(out))));
     EXPECT_THAT(out, testing::ElementsAre(0, 10, 20));
-    must(group.all_to_all(std::as_bytes(std::span(own)), std::as_writable_bytes(std::span(out))));
-    EXPECT_THAT(out, testing::ElementsAre(rank, 10 + rank, 20 + rank));
   });
 }
 

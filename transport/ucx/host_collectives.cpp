@@ -34,31 +34,19 @@ class HostCollectives final : public Collectives {
   }
 
   Status all_gather(std::span<const std::byte> in, std::span<std::byte> out) override {
-    return exchange([&](int32_t /*member*/) { return in; }, out);
-  }
-
-  Status all_to_all(std::span<const std::byte> in, std::span<std::byte> out) override {
-    return exchange([&](int32_t member) { return piece(in, member); }, out);
+    const auto piece = [&](int32_t member) { return out.subspan(out.size() / size() * member, out.size() / size()); };
+    TROUPE_TRY(with_others([&](int32_t other) { return send(other, in); }));
+    std::ranges::copy(in, piece(rank_).begin());
+    return with_others([&](int32_t other) { return receive(other, piece(other)); });
   }
 
   Status send(int32_t to, std::span<const std::byte> bytes) override { return links_.send(members_.at(to), bytes); }
   Status receive(int32_t from, std::span<std::byte> bytes) override { return links_.receive(members_.at(from), bytes); }
 
  private:
-  template <class Byte>
-  std::span<Byte> piece(std::span<Byte> bytes, int32_t member) const {
-    return bytes.subspan(bytes.size() / size() * member, bytes.size() / size());
-  }
-
   Status with_others(const auto& act) {
     for (int32_t step = 1; step < size(); ++step) TROUPE_TRY(act((rank_ + step) % size()));
     return {};
-  }
-
-  Status exchange(const auto& bytes_for, std::span<std::byte> out) {
-    TROUPE_TRY(with_others([&](int32_t other) { return send(other, bytes_for(other)); }));
-    std::ranges::copy(bytes_for(rank_), piece(out, rank_).begin());
-    return with_others([&](int32_t other) { return receive(other, piece(out, other)); });
   }
 
   Status sum_into(std::span<float> own) {

@@ -85,15 +85,14 @@ TEST_F(CudaGroups, EveryCallWorksOutsideAStep) {
     must(write_runs(*rank.stream, {everything}));
     const auto floats = [&](size_t first, size_t count) { return rank.pool.subspan(4 * first, 4 * count); };
     must(rank.group->all_gather(floats(0, 1), floats(4, 2)));
-    must(rank.group->all_to_all(floats(0, 4), floats(6, 4)));
-    must(rank.number == 0 ? rank.group->send(1, floats(1, 1)) : rank.group->receive(0, floats(10, 1)));
+    must(rank.number == 0 ? rank.group->send(1, floats(1, 1)) : rank.group->receive(0, floats(6, 1)));
     must(rank.group->all_reduce({reinterpret_cast<float*>(rank.pool.data()), 3}));
     must(read_runs(*rank.stream, {everything}));
-    host.resize(11);
+    host.resize(7);
     if (rank.number == 0) {
-      EXPECT_THAT(host, ElementsAre(12, 14, 16, 4, 1, 11, 1, 2, 11, 12, 0));
+      EXPECT_THAT(host, ElementsAre(12, 14, 16, 4, 1, 11, 0));
     } else {
-      EXPECT_THAT(host, ElementsAre(12, 14, 16, 14, 1, 11, 3, 4, 13, 14, 2));
+      EXPECT_THAT(host, ElementsAre(12, 14, 16, 14, 1, 11, 2));
     }
   });
 }
@@ -227,7 +226,6 @@ class Blocking final : public Collectives {
     return {};
   }
   Status all_gather(std::span<const std::byte> /*in*/, std::span<std::byte> /*out*/) override { return {}; }
-  Status all_to_all(std::span<const std::byte> /*in*/, std::span<std::byte> /*out*/) override { return {}; }
   Status send(int32_t /*to*/, std::span<const std::byte> /*bytes*/) override { return {}; }
   Status receive(int32_t /*from*/, std::span<std::byte> /*bytes*/) override { return {}; }
 

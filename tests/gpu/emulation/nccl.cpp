@@ -79,7 +79,7 @@ struct ncclComm {
   int rank = 0;
   int gpu = 0;
   bool joining = true;
-  std::vector<Part> parts;  // of the call in progress
+  std::optional<Part> part;  // of the call in progress
   Stream* stream = nullptr;
   int polls_left = 0;
 
@@ -87,9 +87,6 @@ struct ncclComm {
 };
 
 namespace {
-
-thread_local int open_groups = 0;
-thread_local ncclComm* grouped = nullptr;
 
 ncclResult_t refuse(const char* flaw) {
   fault(cudaSuccess, troupe::concat("NCCL is given ", flaw));
@@ -133,26 +130,19 @@ bool try_to_hold(Meeting& meeting, bool pulls) {
 }
 
 // Exchanges pair up in the order in which they reach streams, which for a graph is at each launch.
-void post(const std::shared_ptr<Group>& group, int rank, const std::vector<Part>& parts, Stream& stream) {
+void post(const std::shared_ptr<Group>& group, int rank, const Part& part, Stream& stream) {
   if (group->members[rank].gone) fail(stream.gpu, "a graph outlived its communicator");
-  std::vector<std::pair<Meeting*, size_t>> seats;
-  for (const Part& part : parts) {
-    const bool transfers = part.kind == Kind::transfer;
-    const bool sends = part.in != nullptr;
-    const Channel channel = !transfers ? Channel{-1, -1} : sends ? Channel{rank, part.peer} : Channel{part.peer, rank};
-    const size_t seat = !transfers ? rank : sends ? 0 : 1;
-    Meeting& meeting = group->meetings[{channel, group->posted[{channel, seat}]++}];
-    meeting.parties.resize(transfers ? 2 : group->members.size());
-    meeting.parties[seat] = Party{part, {&stream, stream.end().position + 1}};
-    seats.emplace_back(&meeting, seat);
-  }
+  const bool transfers = part.kind == Kind::transfer;
+  const bool sends = part.in != nullptr;
+  const Channel channel = !transfers ? Channel{-1, -1} : sends ? Channel{rank, part.peer} : Channel{part.peer, rank};
+  const size_t seat = !transfers ? rank : sends ? 0 : 1;
+  Meeting* meeting = &group->meetings[{channel, group->posted[{channel, seat}]++}];
+  meeting->parties.resize(transfers ? 2 : group->members.size());
+  meeting->parties[seat] = Party{part, {&stream, stream.end().position + 1}};
   stream.queue.emplace_back([=](bool pulls) {
     const bool gone = group->members[rank].gone;
-    for (const auto& [meeting, seat] : seats) meeting->parties[seat]->arrived = !gone;
-    if (gone) return true;
-    bool done = true;
-    for (const auto& [meeting, seat] : seats) done &= try_to_hold(*meeting, pulls);
-    return done;
+    meeting->parties[seat]->arrived = !gone;
+    return gone || try_to_hold(*meeting, pulls);
   });
 }
 
@@ -170,12 +160,9 @@ ncclResult_t add(ncclComm* comm, const Part& part, Stream* stream) {
       (part.out != nullptr && driver().memory.owner(part.out, out_bytes) != comm->gpu)) {
     return refuse("a buffer outside its GPU's memory");
   }
-  TROUPE_ASSERT(comm->parts.empty() || (grouped == comm && comm->stream == stream));
-  comm->parts.push_back(part);
+  comm->part = part;
   comm->stream = stream;
-  if (open_groups == 0) return begin(*comm);
-  grouped = comm;
-  return ncclSuccess;
+  return begin(*comm);
 }
 
 ncclResult_t state_of(ncclComm& comm) {
@@ -185,9 +172,10 @@ ncclResult_t state_of(ncclComm& comm) {
   comm.joining = false;
   comm.polls_left = std::max(0, comm.polls_left - 1);
   if (comm.polls_left > 0) return ncclInProgress;
-  if (comm.parts.empty()) return ncclSuccess;
-  const Command command = [group = comm.group, rank = comm.rank,
-                           parts = std::exchange(comm.parts, {})](Stream& stream) { post(group, rank, parts, stream); };
+  if (!comm.part) return ncclSuccess;
+  const Command command = [group = comm.group, rank = comm.rank, part = *std::exchange(comm.part, {})](Stream& stream) {
+    post(group, rank, part, stream);
+  };
   const bool queued = failure_of(comm.gpu) == cudaSuccess && submit(comm.stream, command) == cudaSuccess;
   return queued ? ncclSuccess : ncclUnhandledCudaError;
 }
@@ -258,17 +246,6 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return leave(comm, true);
-}
-
-ncclResult_t ncclGroupStart() {
-  ++open_groups;
-  return ncclSuccess;
-}
-
-ncclResult_t ncclGroupEnd() {
-  const Turn turn;
-  if (open_groups == 0) return refuse("the end of a group that was not started");
-  return --open_groups > 0 || grouped == nullptr ? ncclSuccess : begin(*std::exchange(grouped, nullptr));
 }
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type, ncclRedOp_t operation,
