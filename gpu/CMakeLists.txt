@@ -1,5 +1,5 @@
 # Plans for GPUs are made on any machine.
-add_library(troupe_gpu_footprint STATIC footprint.cpp)
+add_library(troupe_gpu_footprint STATIC footprint.cpp memory_layout.cpp)
 target_link_libraries(troupe_gpu_footprint PUBLIC troupe_device)
 
 if(NOT troupe_has_cuda)

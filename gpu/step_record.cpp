@@ -9,7 +9,7 @@ namespace {
 
 // Beyond these, a step is long beside the time that its launches take.
 constexpr int32_t most_graph_rows = 512;
-constexpr int32_t most_draft_tokens = 16;
+constexpr int32_t most_span_rows = 16;  // a token and its draft
 
 // 1, 2, 4, then multiples of 8 up to 128, then of 32.
 int32_t bucket_rows(int32_t rows) {
@@ -61,7 +61,7 @@ std::optional<Bucket> StepRecord::bucket(const StepLimits& limits) const {
   const int32_t tokens = count(Rows::all);
   const int32_t samples = count(Rows::sampled);
   if (tokens == 0 || tokens > most_graph_rows || (samples != 0 && samples != tokens)) return std::nullopt;
-  const int32_t longest = samples == 0 ? 1 : most_draft_tokens;
+  const int32_t longest = samples == 0 ? 1 : most_span_rows;
   if (std::ranges::any_of(batch_->spans, [&](const SequenceSpan& span) { return span.token_count > longest; })) {
     return std::nullopt;
   }

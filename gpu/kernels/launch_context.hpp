@@ -1,6 +1,6 @@
 #pragma once
 
-// What the launches of attention, products and experts share. Like their own headers, it needs no CUDA.
+// What all launches share. Like their own headers, it needs no CUDA.
 
 #include <cstddef>
 #include <cstdint>

@@ -43,21 +43,9 @@ __device__ __forceinline__ void mma_bf16(float (&sum)[4], const uint32_t (&a)[4]
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// A whole warp loads two or four 8 x 8 matrices of 16-bit numbers from shared memory. Lane 8m + r gives the address of
+// A whole warp loads four 8 x 8 matrices of 16-bit numbers from shared memory. Lane 8m + r gives the address of
 // matrix m's row r, aligned to 16 bytes. out[m] is row g, columns 2t and 2t+1; with _trans, rows 2t and 2t+1 of
 // column g.
-__device__ __forceinline__ void ldmatrix_x2(uint32_t (&out)[2], const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
-               : "=r"(out[0]), "=r"(out[1])
-               : "r"(shared_address(row))
-               : "memory");
-}
-__device__ __forceinline__ void ldmatrix_x2_trans(uint32_t (&out)[2], const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];"
-               : "=r"(out[0]), "=r"(out[1])
-               : "r"(shared_address(row))
-               : "memory");
-}
 __device__ __forceinline__ void ldmatrix_x4(uint32_t (&out)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])

@@ -58,12 +58,6 @@ inline void mma_bf16(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint3
   emulation::multiply_fragments(sum, a, b0, b1, line);
 }
 
-inline void ldmatrix_x2(uint32_t (&out)[2], const void* row, int line = __builtin_LINE()) {
-  emulation::load_matrices(out, false, row, line);
-}
-inline void ldmatrix_x2_trans(uint32_t (&out)[2], const void* row, int line = __builtin_LINE()) {
-  emulation::load_matrices(out, true, row, line);
-}
 inline void ldmatrix_x4(uint32_t (&out)[4], const void* row, int line = __builtin_LINE()) {
   emulation::load_matrices(out, false, row, line);
 }
