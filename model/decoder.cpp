@@ -107,7 +107,7 @@ class Decoder final : public Model {
 
   Result<std::vector<SampledToken>> finish_and_draft(const StepBatch& batch) {
     std::vector<SampledToken> sampled = TROUPE_TRY(stream_->finish());
-    if (draft_head_) TROUPE_TRY(draft_head_->run(batch, *stack_.buffers.features, sampled));
+    TROUPE_TRY(draft_head_->run(batch, *stack_.buffers.features, sampled));
     return sampled;
   }
 

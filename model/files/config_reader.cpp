@@ -161,8 +161,7 @@ Result<Family> read_family(JsonObject& json, const Wrapper* wrapper) {
       return json.refused("architectures", concat("but of this family Troupe runs only ", family->architecture));
     }
   }
-  const std::string activation = TROUPE_TRY(json.text("hidden_act", "silu"));
-  if (activation != "silu" && activation != "swish") return json.refused("hidden_act", "but Troupe has only silu");
+  TROUPE_TRY(require_silu(json));
   return *family;
 }
 

@@ -92,8 +92,7 @@ Result<ModelConfig> read_layer(JsonObject& json, const ModelConfig& model) {
   if (TROUPE_TRY(json.integer("num_hidden_layers", layers_range, 1)) != 1) {
     return json.refused("num_hidden_layers", "but Troupe runs EAGLE-3 heads of one layer; is this a whole model?");
   }
-  const std::string activation = TROUPE_TRY(json.text("hidden_act", "silu"));
-  if (activation != "silu" && activation != "swish") return json.refused("hidden_act", "but Troupe has only silu");
+  TROUPE_TRY(require_silu(json));
   ModelConfig layer{.family = TROUPE_TRY(json.text("model_type", "llama")), .layer_windows = {0}};
   layer.precision = model.precision;
   TROUPE_TRY(require_full_attention(json, layer.family));

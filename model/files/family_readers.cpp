@@ -110,6 +110,12 @@ Status read_chunks(JsonObject& json, ModelConfig& config) {
 
 }  // namespace
 
+Status require_silu(JsonObject& json) {
+  const std::string activation = TROUPE_TRY(json.text("hidden_act", "silu"));
+  if (activation != "silu" && activation != "swish") return json.refused("hidden_act", "but Troupe has only silu");
+  return {};
+}
+
 Status read_latent_attention(JsonObject& json, ModelConfig& config) {
   LatentConfig& latent = config.latent.emplace();
   if (!json.is_null("q_lora_rank")) latent.query_rank = TROUPE_TRY(json.integer("q_lora_rank", latent_range, 1536));

@@ -1,4 +1,4 @@
-// The keys that only some families have. Absent ones take transformers' defaults.
+// The keys that only some families have, and those that draft heads share. Absent ones take transformers' defaults.
 #pragma once
 
 #include "base/error.hpp"
@@ -13,6 +13,8 @@ inline constexpr Between<int32_t> width_range{1, 1 << 20};
 inline constexpr Between<int32_t> heads_range{1, 1024};
 inline constexpr Between<int32_t> head_dim_range{2, 1024};
 inline constexpr Between<int32_t> layers_range{1, 1024};
+
+Status require_silu(JsonObject& json);
 
 // Once `config.heads` is known.
 Status read_latent_attention(JsonObject& json, ModelConfig& config);

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Shard = std::vector<TensorSpec>;
+using FileSpecs = std::vector<TensorSpec>;
 
 uint64_t bytes_of(const TensorSpec& spec, const RandomCheckpointOptions& options) {
   return tensor_bytes(spec.shape, spec.code_type.value_or(options.dtype));
@@ -36,7 +36,7 @@ Status write_tensor(const OpenFile& file, uint64_t offset, const TensorSpec& spe
   return {};
 }
 
-Status write_shard(const fs::path& path, const Shard& shard, const RandomCheckpointOptions& options) {
+Status write_shard(const fs::path& path, const FileSpecs& shard, const RandomCheckpointOptions& options) {
   const OpenFile file = TROUPE_TRY(OpenFile::for_writing(path));
   const std::string header = safetensors_header(shard, options.dtype);
   TROUPE_TRY(file.write_at(0, header));
@@ -48,8 +48,8 @@ Status write_shard(const fs::path& path, const Shard& shard, const RandomCheckpo
   return {};
 }
 
-std::vector<Shard> split_into_shards(const std::vector<TensorSpec>& specs, const RandomCheckpointOptions& options) {
-  std::vector<Shard> shards;
+std::vector<FileSpecs> split_into_shards(const std::vector<TensorSpec>& specs, const RandomCheckpointOptions& options) {
+  std::vector<FileSpecs> shards;
   uint64_t filled = 0;
   for (const TensorSpec& spec : specs) {
     const uint64_t bytes = bytes_of(spec, options);
@@ -69,7 +69,7 @@ Status write_weights(const fs::path& folder, const ModelConfig& config, const Ra
   for (const TensorSpec& spec : specs) total_bytes += bytes_of(spec, options);
   TROUPE_TRY(require_free_space(folder, total_bytes));
 
-  const std::vector<Shard> shards = split_into_shards(specs, options);
+  const std::vector<FileSpecs> shards = split_into_shards(specs, options);
   if (shards.size() == 1) return write_shard(folder / single_weights_file, shards.front(), options);
   std::string entries;
   for (size_t index = 0; index < shards.size(); ++index) {
