@@ -51,9 +51,10 @@ Digest sha256(std::string_view bytes) {
 }
 
 Digest model_key(const Digest& weights_fingerprint, std::string_view maths) {
-  constexpr std::string_view kv_type = "bf16";
+  // `maths` names any other type. Dropping this field would change the key of every stored block.
+  constexpr std::string_view default_kv_type = "bf16";
   constexpr std::array<uint32_t, 2> layout{kv_layout_version, block_tokens};
-  return Fields().add('w', weights_fingerprint).add('m', maths).add('y', kv_type).add('l', layout).digest();
+  return Fields().add('w', weights_fingerprint).add('m', maths).add('y', default_kv_type).add('l', layout).digest();
 }
 
 Digest root_key(const Digest& model, std::string_view tenant, std::string_view salt) {
