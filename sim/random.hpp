@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "device/draw.hpp"
+
 namespace troupe::sim {
 
 // SplitMix64. Unlike the standard distributions it gives the same numbers with every library, so a seed can be shared.
@@ -9,12 +11,7 @@ class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
 
-  uint64_t next() {
-    uint64_t bits = state_ += 0x9e3779b97f4a7c15;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return bits ^ (bits >> 31);
-  }
+  uint64_t next() { return scramble_bits(state_ += 0x9e3779b97f4a7c15); }
   // In [0, end).
   int32_t below(int32_t end) { return static_cast<int32_t>(((next() >> 32) * static_cast<uint64_t>(end)) >> 32); }
   // In [0, 1).

@@ -59,22 +59,19 @@ Result<TraceRequest> parse_request(std::string_view text) {
 }  // namespace
 
 Result<Trace> read_trace(const std::filesystem::path& path) {
+  const std::string source = path.string();
   std::ifstream file(path);
-  if (!file) return not_found("cannot open ", path.string(), ": ", std::strerror(errno));
-  return parse_trace(file, path.string());
-}
-
-Result<Trace> parse_trace(std::istream& lines, std::string_view source) {
+  if (!file) return not_found("cannot open ", source, ": ", std::strerror(errno));
   Trace trace;
   std::string line;
-  for (size_t number = 1; std::getline(lines, line); ++number) {
+  for (size_t number = 1; std::getline(file, line); ++number) {
     if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
     auto request = parse_request(line);
     if (!request) return request.error().within(concat(source, ":", number));
     trace.push_back(std::move(*request));
   }
-  if (lines.bad()) return bad_input("cannot read ", source, ": ", std::strerror(errno));
+  if (file.bad()) return bad_input("cannot read ", source, ": ", std::strerror(errno));
   if (trace.empty()) return bad_input(source, " holds no requests");
   std::ranges::stable_sort(trace, {}, &TraceRequest::arrival);
   const Duration first = trace.front().arrival;

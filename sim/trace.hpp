@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <istream>
-#include <string_view>
 #include <vector>
 
 #include "base/clock.hpp"
@@ -26,9 +24,8 @@ struct TraceRequest {
 // In order of arrival.
 using Trace = std::vector<TraceRequest>;
 
-// Never empty. Errors name the source and the line.
+// Never empty. Errors name the file and the line.
 Result<Trace> read_trace(const std::filesystem::path& path);
-Result<Trace> parse_trace(std::istream& lines, std::string_view source);
 
 // A prompt of ids in [lowest, end). Two prompts are equal for as long as their hashes are.
 std::vector<TokenId> make_prompt(const TraceRequest& request, TokenId lowest, TokenId end);
