@@ -23,7 +23,7 @@ if(TROUPE_MATHS_ONLY)
 endif()
 
 include(cmake/dependencies.cmake)
-foreach(folder model/files text text/grammar text/tools kv engine cluster api schema kv/store sim transport actors tools)
+foreach(folder kv model/files text text/grammar text/tools engine cluster api schema kv/store sim transport actors tools)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/packaging.cmake)

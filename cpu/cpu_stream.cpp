@@ -6,11 +6,11 @@
 #include <optional>
 #include <utility>
 
-#include "cpu/bf16.hpp"
 #include "cpu/expert_mixer.hpp"
 #include "cpu/latent_attention.hpp"
 #include "cpu/packer.hpp"
 #include "cpu/sampler.hpp"
+#include "device/bf16.hpp"
 
 namespace troupe::cpu {
 namespace {
@@ -22,7 +22,7 @@ void add_remainders(const Remainders& remainders, std::span<float> row) {
   for (int32_t i = 0; i < row_remainders; ++i) {
     const Pair value = remainders.values[i];
     const bool second = value > 0xffffU;
-    row[2 * remainders.pairs[i] + (second ? 1 : 0)] += from_bf16(second ? value >> 16U : value);
+    row[2 * remainders.pairs[i] + (second ? 1 : 0)] += widen_bf16(second ? value >> 16U : value);
   }
 }
 
@@ -32,7 +32,7 @@ void widen_row(const Grid& from, int32_t row, float* out) {
     return;
   }
   const auto* halves = reinterpret_cast<const uint16_t*>(from.view(row).data);
-  std::transform(halves, halves + from.columns, out, from_bf16);
+  std::transform(halves, halves + from.columns, out, widen_bf16);
   if (from.normalised) add_remainders(from.remainders[row], {out, out + from.columns});
 }
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "cpu/bf16.hpp"
+#include "device/bf16.hpp"
 
 namespace troupe::cpu {
 namespace {
@@ -48,7 +48,7 @@ void Packer::write_panel(const PanelLayout& layout, const PanelRows& rows, std::
       if (layout.scale_bytes() == sizeof(float)) {
         *reinterpret_cast<float*>(out) = scale;
       } else {
-        *reinterpret_cast<uint16_t*>(out) = to_bf16(scale);
+        *reinterpret_cast<uint16_t*>(out) = narrow_to_bf16(scale);
       }
     }
     const size_t bytes = std::min(group_bytes, row_bytes - group * group_bytes);
@@ -126,8 +126,8 @@ void unpack_row(const CpuLinear& linear, int32_t output, float* out) {
   const auto* pair = reinterpret_cast<const Pair*>(linear.memory.get() + layout.panel_offset(output / layout.columns));
   pair += output % layout.columns;
   for (int32_t i = 0; i < layout.shape.inputs; i += 2, pair += layout.columns) {
-    out[i] = from_bf16(*pair & 0xffffU);
-    out[i + 1] = from_bf16(*pair >> 16U);
+    out[i] = widen_bf16(*pair & 0xffffU);
+    out[i + 1] = widen_bf16(*pair >> 16U);
   }
 }
 

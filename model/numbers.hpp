@@ -8,22 +8,12 @@
 #include <cstdint>
 #include <cstring>
 
+#include "device/bf16.hpp"
 #include "model/host_tensor.hpp"
 
 namespace troupe {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian");
-
-inline float widen_bf16(uint16_t bits) {
-  return std::bit_cast<float>(uint32_t{bits} << 16U);
-}
-
-// To nearest, ties to even.
-inline uint16_t narrow_to_bf16(float value) {
-  if (std::isnan(value)) return 0x7fc0;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
-}
 
 inline float widen_f16(uint16_t bits) {
   const uint32_t sign = (bits & 0x8000U) << 16U;

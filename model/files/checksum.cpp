@@ -27,10 +27,4 @@ Result<std::string> file_sum(const OpenFile& file, SumKind kind) {
   return to_hex(std::span(sum).first(length));
 }
 
-Digest sha256_of_text(std::string_view text) {
-  Digest sum{};
-  TROUPE_ASSERT(EVP_Digest(text.data(), text.size(), sum.data(), nullptr, EVP_sha256(), nullptr) == 1);
-  return sum;
-}
-
 }  // namespace troupe

@@ -19,6 +19,4 @@ bool is_sum(std::string_view text, SumKind kind);
 // In hex.
 Result<std::string> file_sum(const OpenFile& file, SumKind kind);
 
-Digest sha256_of_text(std::string_view text);
-
 }  // namespace troupe

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "kv/block_key.hpp"
 #include "model/files/checksum.hpp"
 #include "model/files/file_io.hpp"
 #include "model/files/hub_settings.hpp"
@@ -115,7 +116,7 @@ Result<Digest> weights_fingerprint(const Checkpoint& checkpoint) {
     if (!sum) return sum.error();
     text += concat(*sum, '\n');
   }
-  return sha256_of_text(text);
+  return sha256(text);
 }
 
 }  // namespace troupe

@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <random>
 
-#include "model/files/checksum.hpp"
+#include "kv/block_key.hpp"
 #include "model/files/config_reader.hpp"
 #include "model/files/file_io.hpp"
 #include "model/files/safetensors.hpp"
@@ -23,7 +23,7 @@ uint64_t bytes_of(const TensorSpec& spec, const RandomCheckpointOptions& options
 
 Status write_tensor(const OpenFile& file, uint64_t offset, const TensorSpec& spec,
                     const RandomCheckpointOptions& options) {
-  const Digest key = sha256_of_text(concat(options.seed, " ", spec.name));
+  const Digest key = sha256(concat(options.seed, " ", spec.name));
   std::seed_seq seeds(key.begin(), key.end());
   std::mt19937_64 random(seeds);
   const uint64_t bytes = bytes_of(spec, options);

@@ -1,1 +1,1 @@
-troupe_tests(model troupe_model_files troupe_cpu troupe_gpu_footprint nlohmann_json::nlohmann_json)
+troupe_tests(model troupe_model_files troupe_cpu troupe_kv troupe_gpu_footprint nlohmann_json::nlohmann_json)

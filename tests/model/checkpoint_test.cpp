@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/clock.hpp"
-#include "model/files/checksum.hpp"
+#include "kv/block_key.hpp"
 #include "model/files/config_reader.hpp"
 #include "model/files/fingerprint.hpp"
 #include "model/files/random_checkpoint.hpp"
@@ -140,17 +140,17 @@ TEST_F(CheckpointFiles, FingerprintKeepsTheShardsInOrderWhicheverAreRemembered) 
   const std::vector<fs::path> shards = write_shards();
   ASSERT_GT(shards.size(), 1U);
   std::string sums = "troupe weights 1\n";
-  for (const fs::path& shard : shards) sums += to_hex(sha256_of_text(read_file(shard))) + "\n";
-  EXPECT_EQ(fingerprint(), sha256_of_text(sums));
+  for (const fs::path& shard : shards) sums += to_hex(sha256(read_file(shard))) + "\n";
+  EXPECT_EQ(fingerprint(), sha256(sums));
   fs::remove(remembered_record());
-  EXPECT_EQ(fingerprint(), sha256_of_text(sums));
+  EXPECT_EQ(fingerprint(), sha256(sums));
 }
 
 TEST_F(CheckpointFiles, FingerprintUsesItsRecordAndSurvivesABadOne) {
   copy_family("llama2", folder);
   const Digest expected = fingerprint();
   const fs::path record = remembered_record();
-  edit_file(record, to_hex(sha256_of_text(read_file(weights))), std::string(64, 'a'));
+  edit_file(record, to_hex(sha256(read_file(weights))), std::string(64, 'a'));
   EXPECT_NE(fingerprint(), expected);
   fs::resize_file(record, fs::file_size(record) - 1);
   EXPECT_EQ(fingerprint(), expected);
@@ -162,7 +162,7 @@ TEST_F(CheckpointFiles, FingerprintUsesItsRecordAndSurvivesABadOne) {
 TEST_F(CheckpointFiles, FingerprintTakesAHubBlobsSumFromItsName) {
   copy_family("llama2", folder);
   const Digest expected = fingerprint();
-  const fs::path blob = temp.path() / "models--a--b" / "blobs" / to_hex(sha256_of_text(read_file(weights)));
+  const fs::path blob = temp.path() / "models--a--b" / "blobs" / to_hex(sha256(read_file(weights)));
   fs::create_directories(blob.parent_path());
   fs::create_symlink(family_folder("qwen3") / "model.safetensors", blob);  // other bytes, to show that none are read
   fs::remove(weights);

@@ -4,7 +4,8 @@
 
 #include <future>
 
-#include "model/files/checksum.hpp"
+#include "kv/block_key.hpp"
+#include "model/files/file_io.hpp"
 #include "model/files/progress_bar.hpp"
 #include "tests/model/fixtures.hpp"
 #include "tests/model/mock_server.hpp"
@@ -46,7 +47,7 @@ class Hub : public testing::Test {
   }
 
   static std::string sum_of(const std::string& bytes) {
-    return bytes == small_file ? small_file_sum : to_hex(sha256_of_text(bytes));
+    return bytes == small_file ? small_file_sum : to_hex(sha256(bytes));
   }
 
   MockReply content(const MockRequest& request, const std::string& name, const std::string& etag) const {

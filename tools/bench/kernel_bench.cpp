@@ -10,7 +10,7 @@
 
 #include "base/units.hpp"
 #include "cpu/arena.hpp"
-#include "cpu/bf16.hpp"
+#include "device/bf16.hpp"
 #include "model/model.hpp"
 #include "model/modules.hpp"
 #include "model/random_weights.hpp"
@@ -41,7 +41,7 @@ void fill_with_noise(std::span<std::byte> bytes) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal(0, 0.1F);
   std::vector<uint16_t> noise(100003);
-  for (uint16_t& value : noise) value = cpu::to_bf16(normal(random));
+  for (uint16_t& value : noise) value = narrow_to_bf16(normal(random));
   const size_t noise_bytes = noise.size() * sizeof(uint16_t);
   for (size_t at = 0; at < bytes.size(); at += noise_bytes) {
     std::memcpy(&bytes[at], noise.data(), std::min(noise_bytes, bytes.size() - at));

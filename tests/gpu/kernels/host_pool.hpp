@@ -29,7 +29,7 @@ class HostPool {
   Vector read(const Slot& slot) const {
     Vector numbers(slot_numbers());
     for (int32_t i = 0; i < slot_numbers(); ++i) {
-      numbers[i] = kv_.type == KvType::bf16 ? cpu::from_bf16(get<uint16_t>(number_offset(slot, i)))
+      numbers[i] = kv_.type == KvType::bf16 ? widen_bf16(get<uint16_t>(number_offset(slot, i)))
                                             : get<int8_t>(number_offset(slot, i)) * get<float>(scale_offset(slot, i));
     }
     return numbers;
@@ -39,7 +39,7 @@ class HostPool {
     for (int32_t i = 0; i < slot_numbers(); ++i) {
       const auto code = static_cast<int8_t>(static_cast<int32_t>(random() % 255) - 127);
       if (kv_.type == KvType::bf16) {
-        put(number_offset(slot, i), cpu::to_bf16(code / 64.0F));
+        put(number_offset(slot, i), narrow_to_bf16(code / 64.0F));
       } else {
         put(number_offset(slot, i), code);
         put(scale_offset(slot, i), (code + 256) / 16384.0F);

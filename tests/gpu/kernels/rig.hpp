@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/bf16.hpp"
+#include "device/bf16.hpp"
 #include "gpu/kernels/launch_context.hpp"
 #include "gpu/kernels/packed_weights.hpp"
 #include "gpu/kernels/scratch_layout.hpp"
@@ -42,7 +42,7 @@ template <typename Number>
 Vector row_of(const std::vector<Number>& numbers, size_t first, size_t count) {
   Vector row(count);
   for (size_t i = 0; i < count; ++i) {
-    row[i] = std::is_same_v<Number, uint16_t> ? cpu::from_bf16(numbers[first + i]) : numbers[first + i];
+    row[i] = std::is_same_v<Number, uint16_t> ? widen_bf16(numbers[first + i]) : numbers[first + i];
   }
   return row;
 }
@@ -57,7 +57,7 @@ class RandomMatrix {
     std::uniform_real_distribution<float> size(0.5, 1.5);
     for (int32_t i = 0; i < shape.outputs * shape.row_scales(); ++i) {
       const auto scale = static_cast<float>(size(random) / typical_code / std::sqrt(shape.inputs));
-      scales_.push_back(type == WeightType::int4 ? cpu::from_bf16(cpu::to_bf16(scale)) : scale);
+      scales_.push_back(type == WeightType::int4 ? widen_bf16(narrow_to_bf16(scale)) : scale);
     }
     for (int32_t row = 0; row < shape.outputs; ++row) {
       for (int32_t input = 0; input < shape.inputs; ++input) {
@@ -95,9 +95,9 @@ class RandomMatrix {
     const auto byte = static_cast<uint8_t>(random());
     switch (shape_.format.type) {
       case WeightType::bf16: {
-        const uint16_t bits = cpu::to_bf16(static_cast<float>((byte - 127.5) / 74 / std::sqrt(shape_.inputs)));
+        const uint16_t bits = narrow_to_bf16(static_cast<float>((byte - 127.5) / 74 / std::sqrt(shape_.inputs)));
         std::memcpy(row + (2 * input), &bits, sizeof(bits));
-        return cpu::from_bf16(bits);
+        return widen_bf16(bits);
       }
       case WeightType::int8:
         return static_cast<int8_t>(row[input] = byte);
@@ -139,7 +139,7 @@ class KernelRig : public emulation::Emulation {
     const int32_t stride = operand_stride(columns);
     std::vector<uint16_t> operand;
     for (const float value : random_floats(rows * stride)) {
-      operand.push_back(std::ssize(operand) % stride < columns ? cpu::to_bf16(value) : bf16_nan);
+      operand.push_back(std::ssize(operand) % stride < columns ? narrow_to_bf16(value) : bf16_nan);
     }
     return operand;
   }
