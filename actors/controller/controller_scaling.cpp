@@ -3,29 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include "actors/controller/controller_actor.hpp"
+#include "actors/controller/scaling_view.hpp"
 
 namespace troupe {
-namespace {
-
-using Json = nlohmann::ordered_json;
-
-// Absent for an actor that did not answer, or is neither a worker nor a router.
-std::optional<ScalingCounts> counts_of(const Json& actor) {
-  if (!actor.contains("totals")) return std::nullopt;
-  const Json& totals = actor["totals"];
-  if (actor["pool"] == "router") {
-    return ScalingCounts{.first_token_seconds = totals["first_token_seconds"], .first_tokens = totals["first_tokens"]};
-  }
-  if (!totals.contains("prompt_seconds")) return std::nullopt;
-  return ScalingCounts{.time = {.prompt_seconds = totals["prompt_seconds"],
-                                .decode_seconds = totals["decode_seconds"],
-                                .stream_seconds = totals["stream_seconds"],
-                                .stalled_seconds = totals["stalled_seconds"],
-                                .room_seconds = totals["room_seconds"]},
-                       .generated_tokens = totals["generated_tokens"]};
-}
-
-}  // namespace
 
 void ControllerActor::plan_scaling_review() {
   const std::optional<AutoscaleConfig>& config = desired().config().autoscale;
@@ -44,17 +24,11 @@ void ControllerActor::plan_scaling_review() {
 void ControllerActor::review_scaling(Time now, const Json& actors) {
   if (!desired().config().autoscale || ending_ != Ending::none) return;
   const Roster& roster = desired().roster();
-  ScalingView view{.now = now, .workers = {roster.replicas.at(Pool::prefill), roster.replicas.at(Pool::decode)}};
+  ScalingView view = scaling_view(now, {roster.replicas.at(Pool::prefill), roster.replicas.at(Pool::decode)}, actors);
   view.settled = heard_enough_ && roster.whole && changes_.empty() && desired().converged(seen_);
-  view.silent_workers = view.workers.total();
   for (const Json& actor : actors) {
     if (actor["pool"] == "node" && actor.contains("cores")) {
       seen_.cores[actor["node"]] = static_cast<int32_t>(actor["cores"].size());
-    }
-    view.queued += actor.value("queued", 0);
-    if (const auto counts = counts_of(actor)) {
-      view.counts[actor["id"].dump() + actor["pid"].dump()] = *counts;
-      if (actor["pool"] != "router") --view.silent_workers;
     }
   }
   view.room = {desired().room_for(Pool::prefill, seen_.cores), desired().room_for(Pool::decode, seen_.cores)};
