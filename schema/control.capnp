@@ -140,6 +140,8 @@ struct Launch {
   gpu @18 :Int32 = -1;  # -1: the CPU
   draftHeadFolder @19 :Text;  # empty: no head
   jsonLogs @20 :Bool;
+  listen @21 :Common.Address;  # for the controller: as it was bound
+  endTokens @22 :List(Int32);  # of this node's copy of the model
 
   enum Quantize {
     none @0;

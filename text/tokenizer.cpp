@@ -134,22 +134,17 @@ Tokenizer::Tokenizer(bpe::TokenizerFile file)
     : file_(std::make_shared<const bpe::TokenizerFile>(std::move(file))),
       passages_(std::make_shared<bpe::PassageCache>(passage_cache_bytes)) {}
 
+Result<Tokenizer> Tokenizer::parse(const TokenizerSource& source) {
+  if (!source.tiktoken_config) return Tokenizer(TROUPE_TRY(bpe::read_tokenizer_file(source.tokens)));
+  return Tokenizer(TROUPE_TRY(bpe::read_tiktoken_files(source.tokens, *source.tiktoken_config)));
+}
+
 Result<Tokenizer> Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  return Tokenizer(TROUPE_TRY(bpe::read_tokenizer_file(tokenizer_json)));
+  return parse({TROUPE_TRY(TokenizerSource::File::read(tokenizer_json))});
 }
 
 Result<Tokenizer> Tokenizer::load_folder(const std::filesystem::path& folder) {
-  const std::vector<std::filesystem::path> files = files_in(folder);
-  if (files.size() == 1) return load(files[0]);
-  return Tokenizer(TROUPE_TRY(bpe::read_tiktoken_files(files[0], files[1])));
-}
-
-std::vector<std::filesystem::path> Tokenizer::files_in(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (exists(folder / "tokenizer.json", ignored) || !exists(folder / "tiktoken.model", ignored)) {
-    return {folder / "tokenizer.json"};
-  }
-  return {folder / "tiktoken.model", folder / "tokenizer_config.json"};
+  return parse(TROUPE_TRY(TokenizerSource::read_folder(folder)));
 }
 
 Result<std::vector<TokenId>> Tokenizer::encode(const PromptText& prompt, const EncodeOptions& options) const {

@@ -25,6 +25,8 @@ struct TokenizerFile;
 class PassageCache;
 }  // namespace bpe
 
+struct TokenizerSource;
+
 struct EncodeOptions {
   bool add_special_tokens = false;  // the post-processor's, such as BOS
   // A longer text is bad_input coded "context_length_exceeded", found without encoding the rest.
@@ -36,11 +38,9 @@ struct EncodeOptions {
 class Tokenizer {
  public:
   // Anything in the file that is not understood is an error that names it.
+  static Result<Tokenizer> parse(const TokenizerSource& source);
   static Result<Tokenizer> load(const std::filesystem::path& tokenizer_json);
-  // Reads a model's tokenizer.json, or else its tiktoken.model and tokenizer_config.json.
   static Result<Tokenizer> load_folder(const std::filesystem::path& folder);
-  // Those that `load_folder` reads.
-  static std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
 
   // A control token, or an added one of the form <|name|>, is recognised only where none of its bytes came from the
   // request. Other added tokens match anywhere. Text that is not UTF-8 is bad_input.

@@ -18,6 +18,7 @@ namespace troupe {
 struct ControllerParts {
   ControllerState state;
   Packet<msg::ModelIdentity> identity;
+  Address listen;  // with the port that the system chose, if the file left it to
   // Stops taking commands, and calls its argument when the last answer has been sent.
   std::function<void(std::function<void()>)> close_door;
 };

@@ -20,7 +20,8 @@ Result<std::shared_ptr<void>> start_controller(const ChildContext& context) {
   const std::string token = TROUPE_TRY(folder.admin_token());
   auto door = std::make_shared<Door>();
   ControllerParts parts{TROUPE_TRY(ControllerState::restore(folder.desired_state_file(), boot)),
-                        Packet<msg::ModelIdentity>::copy_of(launch.getIdentity()), std::bind_front(&Door::close, door)};
+                        Packet<msg::ModelIdentity>::copy_of(launch.getIdentity()), wire::read(launch.getListen()),
+                        std::bind_front(&Door::close, door)};
 
   const auto controller = context.network.system().spawn<ControllerActor>(context.setup, std::move(parts));
   const auto handle = [controller](const admin::Command& command, const admin::Reply& reply) {

@@ -193,7 +193,7 @@ void ControllerActor::run(const admin::Overview& command, const admin::Reply& re
     }
     const auto healthy = [](const Json& actor) { return actor.value("healthy", false); };
     reply(Json{{"model", desired().config().model},
-               {"listen", to_string(desired().config().listen)},
+               {"listen", to_string(parts_.listen)},
                {"healthy", std::any_of(actors.begin(), actors.end(), healthy)},
                {"nodes", node_rows()},
                {"pools", pool_rows()},

@@ -13,6 +13,7 @@
 #include "engine/draft/model_drafter.hpp"
 #include "engine/draft/suffix_drafter.hpp"
 #include "model/files/hub.hpp"
+#include "text/tokenizer.hpp"
 
 namespace troupe {
 namespace {
@@ -83,7 +84,9 @@ Result<caf::actor> spawn_model_drafter(const ChildContext& context) {
   const ModelFolder target = TROUPE_TRY(ModelFolder::open(launch));
   const auto path = TROUPE_TRY(resolve_model(model, Fetch::everything, [](auto&&...) {}));
   ModelFolder folder = TROUPE_TRY(ModelFolder::open(path, target.config.precision));
-  TROUPE_TRY(check_same_tokens(*folder.tokenizer, *target.tokenizer));
+  const Tokenizer targets = TROUPE_TRY(Tokenizer::parse(target.tokenizer));
+  const Tokenizer own = TROUPE_TRY(Tokenizer::parse(folder.tokenizer));
+  TROUPE_TRY(check_same_tokens(own, targets));
 
   const auto rank = TROUPE_TRY(LocalRank::open(launch, std::move(folder)));
   const uint64_t block_bytes = rank->kv().block_bytes(0);

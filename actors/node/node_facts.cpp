@@ -18,6 +18,7 @@ void NodeFacts::tell_child(msg::Launch::Builder launch) const {
 
   launch.setModelName(config.model);
   launch.setModelFolder(model_folder.string());
+  launch.setEndTokens(wire::array(model.end_tokens));
   launch.setDraftHeadFolder(draft_head_folder.string());
   launch.setQuantize(static_cast<msg::Launch::Quantize>(config.precision.weights));
   launch.setKvType(static_cast<msg::Launch::KvType>(config.precision.kv));
@@ -28,6 +29,7 @@ void NodeFacts::tell_child(msg::Launch::Builder launch) const {
   for (unsigned i = 0; i < origins.size(); ++i) origins.set(i, config.cors_origins[i]);
 
   if (spec.getPool() != msg::Pool::CONTROLLER) return;
+  wire::write(launch.initListen(), config.listen);
   launch.setConfigPath(config_file.string());
   launch.setConfigText(wire::data(config_text));
 }

@@ -23,7 +23,8 @@ struct RunningRouter {
 Result<ServedModel> served_model(msg::Launch::Reader launch, const ModelFolder& folder) {
   std::optional<std::filesystem::path> template_file;
   if (launch.hasChatTemplate()) template_file = launch.getChatTemplate().cStr();
-  ServedModel model{launch.getModelName(), folder.config.vocab_size, folder.tokenizer,
+  auto tokenizer = std::make_shared<const Tokenizer>(TROUPE_TRY(Tokenizer::parse(folder.tokenizer)));
+  ServedModel model{launch.getModelName(), folder.config.vocab_size, std::move(tokenizer),
                     ChatTemplate::load(folder.path, template_file)};
   if (!model.chat_template) {
     if (model.chat_template.error().kind != ErrorKind::not_found) return model.chat_template.error();
@@ -48,7 +49,7 @@ Result<std::shared_ptr<void>> start_router(const ChildContext& context) {
 
   auto router = std::make_shared<RunningRouter>();
   router->desk =
-      std::make_shared<FrontDesk>(context.setup.id, folder.tokenizer, folder.key(), folder.config.context_tokens);
+      std::make_shared<FrontDesk>(context.setup.id, model.tokenizer, folder.key(), folder.config.context_tokens);
   // Before the door opens, or the first requests would need no key.
   router->desk->set_tenants(context.launch.getAssignment().getRouters());
   const auto door = std::make_shared<Door>();

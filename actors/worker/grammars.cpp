@@ -8,6 +8,7 @@
 #include "api/worker_pool.hpp"
 #include "base/units.hpp"
 #include "text/grammar/matcher.hpp"
+#include "text/tokenizer.hpp"
 
 namespace troupe {
 namespace {
@@ -32,7 +33,7 @@ struct Tables {
 }  // namespace
 
 struct Grammars::Shared {
-  // A worker that is never asked for a grammar never pays for the tables.
+  // A worker that is never asked for a grammar never pays for the tokenizer or the tables.
   Tables& tables() {
     std::call_once(making, [this] { made = &storage.emplace(make_vocabulary()); });
     return *made;
@@ -113,10 +114,12 @@ class Grammars::Follower : public Constraint, public std::enable_shared_from_thi
   std::atomic<bool> busy_ = false;
 };
 
-Grammars::Grammars(Tokenizer tokenizer, int32_t vocab_size, std::vector<TokenId> end_tokens)
+Grammars::Grammars(TokenizerSource tokenizer, int32_t vocab_size, std::vector<TokenId> end_tokens)
     : shared_(std::make_shared<Shared>()) {
-  shared_->make_vocabulary = [text = std::move(tokenizer), vocab_size, ends = std::move(end_tokens)] {
-    return grammar::Vocabulary(text, vocab_size, ends);
+  shared_->make_vocabulary = [source = std::move(tokenizer), vocab_size, ends = std::move(end_tokens)] {
+    const Result<Tokenizer> text = Tokenizer::parse(source);
+    TROUPE_ASSERT(text);
+    return grammar::Vocabulary(*text, vocab_size, ends);
   };
 }
 

@@ -11,7 +11,7 @@
 
 #include "base/error.hpp"
 #include "engine/constraint.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer_source.hpp"
 
 namespace troupe {
 
@@ -20,7 +20,8 @@ class Grammars {
   // Called from another thread when a constraint that had no mask has one, or has failed for good.
   using Wake = std::function<void(const Status&)>;
 
-  Grammars(Tokenizer tokenizer, int32_t vocab_size, std::vector<TokenId> end_tokens);
+  // `tokenizer` is known to parse.
+  Grammars(TokenizerSource tokenizer, int32_t vocab_size, std::vector<TokenId> end_tokens);
 
   // Returns at once. The constraint is for one thread, and may be asked for masks only while this object lives.
   std::shared_ptr<Constraint> constrain(std::string grammar, std::span<const TokenId> generated, Wake wake);

@@ -51,7 +51,7 @@ WorkerParts parts_on(const std::shared_ptr<Replica>& replica) {
           .executor = leader.executor(),
           .device = leader.device_name(),
           .use_cores = std::bind_front(&LocalRank::use_cores, &leader),
-          .grammars = std::make_shared<Grammars>(*leader.folder().tokenizer, model.vocab_size, model.end_tokens),
+          .grammars = std::make_shared<Grammars>(leader.folder().tokenizer, model.vocab_size, model.end_tokens),
           .staging = {leader.window(), std::bind_front(&Replica::stage_out, replica),
                       std::bind_front(&Replica::stage_in, replica)},
           .follower_pids = replica->follower_pids()};

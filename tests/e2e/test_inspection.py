@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from harness.cluster import BINARY, Cluster
 from harness.completions import complete, random_prompt
-from operating import assert_refused, pids, wait_for_restart, workers
+from operating import assert_refused, pids, wait_for_log, wait_for_restart, workers
 
 ACTORS = ["router-0", "prefill-0", "decode-0", "controller", "node-local"]
 
@@ -113,3 +113,9 @@ def test_status_answers_while_an_actor_is_frozen_and_its_log_outlives_it(start, 
     wait_for_restart(cluster, "decode-1", pid)
     assert cluster.admin("inspect", "decode-1")["restarts"] == 1
     assert cluster.run("logs", "decode-1").stdout.count("ready on") == 2
+
+
+def test_status_gives_the_port_that_the_system_chose(tmp_path, launch, tiny_model):
+    cluster = launch(Cluster(tmp_path, tiny_model, listen="127.0.0.1:0", pools={"decode": workers()}))
+    wait_for_log(cluster, "serving")
+    assert cluster.http.get(f"http://{cluster.admin('status')['listen']}/health").status_code == 200

@@ -3,11 +3,9 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "text/bpe/byte_alphabet.hpp"
@@ -15,7 +13,6 @@
 namespace troupe::bpe {
 namespace {
 
-namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 // They follow the ranked tokens.
@@ -31,11 +28,6 @@ std::string kimi_pattern() {
                 R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
 }
 
-Error cannot_read(const fs::path& path) {
-  const std::string cause = std::generic_category().message(errno);
-  return not_found("cannot read ", path.string(), ": ", cause);
-}
-
 // Empty if it is not base64.
 std::string from_base64(std::string_view text) {
   std::string bytes(text.size(), '\0');
@@ -47,15 +39,15 @@ std::string from_base64(std::string_view text) {
 }
 
 // In the byte alphabet, by rank.
-Result<std::vector<std::string>> read_spellings(const fs::path& path) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) return cannot_read(path);
+Result<std::vector<std::string>> read_spellings(const TokenizerSource::File& ranks) {
+  std::istringstream stream(ranks.bytes);
   std::vector<std::string> spellings;
   for (std::string encoded; stream >> encoded;) {
     const std::string bytes = from_base64(encoded);
     size_t rank = 0;
     if (!(stream >> rank) || rank != spellings.size() || bytes.empty()) {
-      return bad_input(path.string(), ": line ", spellings.size() + 1, " is not a token in base64 and the next rank");
+      return bad_input(ranks.path.string(), ": line ", spellings.size() + 1,
+                       " is not a token in base64 and the next rank");
     }
     spellings.push_back(to_byte_alphabet(bytes));
   }
@@ -95,22 +87,20 @@ Status add_named_tokens(TokenizerFile& file, const Json& config) {
 
 }  // namespace
 
-Result<TokenizerFile> read_tiktoken_files(const fs::path& ranks, const fs::path& config) {
+Result<TokenizerFile> read_tiktoken_files(const TokenizerSource::File& ranks, const TokenizerSource::File& config) {
   TokenizerFile file{Decoder({.byte_alphabet = true})};
   Pattern pattern = TROUPE_TRY(Pattern::regex(kimi_pattern()));
   file.pre_tokenizer.steps.emplace_back(PreTokenizer::Split{std::move(pattern)});
   file.pre_tokenizer.steps.emplace_back(PreTokenizer::ToByteAlphabet{});
   const std::vector<std::string> spellings = TROUPE_TRY(read_spellings(ranks));
-  if (const Status added = add_ranked_tokens(file, spellings); !added) return added.error().within(ranks.string());
+  if (const Status added = add_ranked_tokens(file, spellings); !added) return added.error().within(ranks.path.string());
 
-  std::ifstream stream(config, std::ios::binary);
-  if (!stream) return cannot_read(config);
   try {
-    if (const Status added = add_named_tokens(file, Json::parse(stream)); !added) {
-      return added.error().within(config.string());
+    if (const Status added = add_named_tokens(file, Json::parse(config.bytes)); !added) {
+      return added.error().within(config.path.string());
     }
   } catch (const std::exception& error) {
-    return bad_input(config.string(), ": ", error.what());
+    return bad_input(config.path.string(), ": ", error.what());
   }
   return file;
 }

@@ -1,9 +1,6 @@
 #include "text/bpe/tokenizer_file.hpp"
 
-#include <cerrno>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <system_error>
 
 namespace troupe::bpe {
 namespace {
@@ -274,18 +271,14 @@ Status TokenizerFile::add_whole_token(AddedToken token, bool special) {
   return {};
 }
 
-Result<TokenizerFile> read_tokenizer_file(const std::filesystem::path& path) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) return not_found("cannot read ", path.string(), ": ", std::generic_category().message(errno));
+Result<TokenizerFile> read_tokenizer_file(const TokenizerSource::File& source) {
   const char* section = "not valid JSON";
   try {
-    auto file = read_sections(Json::parse(stream), section);
-    if (!file) return file.error().within(path.string());
+    auto file = read_sections(Json::parse(source.bytes), section);
+    if (!file) return file.error().within(source.path.string());
     return file;
   } catch (const Json::exception& error) {
-    return bad_input(path.string(), ": ", section, ": ", error.what());
-  } catch (const std::ios::failure& error) {
-    return not_found("cannot read ", path.string(), ": ", error.code().message());
+    return bad_input(source.path.string(), ": ", section, ": ", error.what());
   }
 }
 

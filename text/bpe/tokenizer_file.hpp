@@ -2,7 +2,6 @@
 // Truncation and padding are left to the caller, as transformers leaves them.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -14,6 +13,7 @@
 #include "text/bpe/normalizer.hpp"
 #include "text/bpe/pre_tokenizer.hpp"
 #include "text/bpe/vocabulary.hpp"
+#include "text/tokenizer_source.hpp"
 
 namespace troupe::bpe {
 
@@ -33,6 +33,6 @@ struct TokenizerFile {
   std::optional<TokenId> end_of_turn;
 };
 
-Result<TokenizerFile> read_tokenizer_file(const std::filesystem::path& path);
+Result<TokenizerFile> read_tokenizer_file(const TokenizerSource::File& source);
 
 }  // namespace troupe::bpe
