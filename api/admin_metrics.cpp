@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 
 namespace troupe::admin {
@@ -41,7 +42,7 @@ constexpr std::array router_fields{
   Field{{"request_decode_time_seconds", histogram, "Time from the first token to the last."}, "/measures/decode"},
   Field{{"request_prompt_tokens", histogram, "Tokens in a request's prompts."}, "/measures/prompt_tokens"},
   Field{{"request_generation_tokens", histogram, "Tokens in a request's replies."}, "/measures/reply_tokens"},
-  Field{{"num_requests_waiting", gauge, "Requests in the router's queue."}, "/queued"},
+  Field{{"num_requests_waiting", gauge, "Requests that wait for a worker."}, "/waiting_requests"},
   Field{{"request_success_total", counter, "Replies that came to their end."}, "/measures/finishes", "finished_reason"},
   Field{{"request_cancelled_total", counter, "Requests whose client hung up."}, "/totals/cancelled"},
   Field{{"request_failure_total", counter, "Valid requests that were refused or failed."}, "/totals/failed"},
@@ -144,9 +145,8 @@ class Families {
 
 void add_router(Families& families, const Labels& labels, const Json& router) {
   families.add_fields(router_fields, labels, router);
-  // The queue counts each choice of a request.
   families.add({"num_requests_running", gauge, "Live requests that have a worker."}, labels,
-               std::max(0, router.value("requests", 0) - router.value("queued", 0)));
+               router.value("requests", 0) - router.value("waiting_requests", 0));
 }
 
 void add_worker(Families& families, const Labels& labels, const Json& worker) {
@@ -169,11 +169,17 @@ void add_store(Families& families, const Labels& labels, const Json& store) {
   }
 }
 
-void add_actor(Families& families, Labels labels, const Json& actor) {
+void add_actor(Families& families, Labels labels, const Json& actor, bool node_is_connected) {
   const std::string pool = actor["pool"];
   labels.insert(labels.end(), {{"actor", actor["id"]}, {"pool", pool}, {"node", actor["node"]}});
   const bool is_up = (actor["state"] == "ready" || actor["state"] == "draining") && actor["error"].is_null();
   families.add({"actor_up", gauge, "Whether the process runs and answers."}, labels, is_up);
+  // Its agent has the count, and a 0 meanwhile would look like a reset.
+  if (!node_is_connected) return;
+  if (actor.contains("start_time")) {
+    families.add({"node_start_time_seconds", gauge, "When the node's agent started, in Unix time."}, labels,
+                 actor["start_time"]);
+  }
   families.add({"actor_restarts_total", counter, "Times that its agent restarted it."}, labels, actor["restarts"]);
   if (!actor.contains("totals")) return;
   if (pool == "router") add_router(families, labels, actor);
@@ -196,7 +202,11 @@ std::string metrics_text(const Json& status) {
   if (const Json& autoscale = status["autoscale"]; autoscale.is_object()) {
     families.add({"autoscale_steps_total", counter, "Times that autoscaling acted."}, model, autoscale["steps"]);
   }
-  for (const Json& actor : status["actors"]) add_actor(families, model, actor);
+  std::set<std::string> connected;
+  for (const Json& node : status["nodes"]) {
+    if (node["state"] == "ready") connected.insert(node["name"].get<std::string>());
+  }
+  for (const Json& actor : status["actors"]) add_actor(families, model, actor, connected.contains(actor["node"]));
   return families.text();
 }
 

@@ -179,6 +179,7 @@ struct Router {
   tenants @6 :List(Tenant);
   recentRequests @7 :List(Text);  # the live ones, then the last few that ended
   measures @8 :Measures;  # if the query asked for them
+  waitingRequests @9 :Int32;  # those of `requests` that have had no worker yet; `queued` counts each choice
 
   struct Totals {
     completed @0 :UInt64;
@@ -294,6 +295,7 @@ struct Node {
   promisedBytes @4 :UInt64;  # to workers' weights and KV
   children @5 :List(Text);
   modelFolder @6 :Text;
+  startTime @7 :Int64;  # of the agent, in Unix time
 }
 
 struct Log {

@@ -126,6 +126,7 @@ Status AgentActor::answer(msg::Query::Reader query, msg::Answer::Builder answer)
 
   auto out = answer.initNode();
   out.setAddress(to_string(node.address));
+  out.setStartTime(node.start_time);
   out.setTls(node.config.tls.has_value());
   out.setCores(wire::array(node.machine.cores));
   out.setMemoryBytes(node.machine.memory_bytes);

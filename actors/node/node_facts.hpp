@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <filesystem>
 #include <string>
 
@@ -26,6 +27,7 @@ struct NodeFacts {
   ModelConfig model;
   Packet<msg::ModelIdentity> identity;
   Machine machine;
+  std::time_t start_time = std::time(nullptr);
   Address address;  // as bound
 };
 

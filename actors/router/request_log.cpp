@@ -1,5 +1,6 @@
 #include "actors/router/request_log.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "actors/process/logs.hpp"
@@ -68,6 +69,8 @@ void RequestLog::write_trace(const std::string& request_id, msg::Answer::Builder
 
 void RequestLog::write_summary(msg::Router::Builder out) const {
   out.setRequests(static_cast<int32_t>(live_.size()));
+  const auto waits = [](const auto& live) { return (*live.second).getTrace().getDecode().size() == 0; };
+  out.setWaitingRequests(static_cast<int32_t>(std::ranges::count_if(live_, waits)));
   const auto count = [this](msg::Trace::State state) { return outcomes_.contains(state) ? outcomes_.at(state) : 0; };
   auto totals = out.initTotals();
   totals.setCompleted(count(msg::Trace::State::COMPLETED));

@@ -11,7 +11,7 @@ function showTotals(actors) {
   const drafts = (kind) => sum(actors, (actor) => actor.drafts?.[kind]);
   const tiles = {
     "Live requests": count(sum(routers, (router) => router.requests)),
-    Queued: count(sum(routers, (router) => router.queued)),
+    Queued: count(sum(routers, (router) => router.waiting_requests)),
     Completed: count(total((totals) => totals.completed)),
     Failed: count(total((totals) => totals.failed)),
     "Mean first token": time(total((totals) => totals.first_token_seconds) / total((totals) => totals.first_tokens)),
@@ -43,7 +43,7 @@ function detailOf(actor) {
     actor.method && `${actor.method} drafts`,
     actor.device,
     actor.threads && `threads: ${actor.threads}`,
-    actor.queued && `${count(actor.queued)} queued`,
+    actor.waiting_requests && `${count(actor.waiting_requests)} queued`,
     use("memory"),
     use("disk"),
     actor.restarts && `restarts: ${actor.restarts}`,

@@ -29,7 +29,8 @@ function sentencesOf(trace) {
 }
 
 // Each bar is the time from the event before.
-function timelineOf({ events, router }) {
+function timelineOf(trace) {
+  const events = trace.events.map((event) => ({ ...event, actor: event.actor ?? trace.decode ?? trace.router }));
   const whole = events.at(-1)?.at_ms || 1;
   const actors = [...new Set(events.map((event) => event.actor))];
   const rows = events.map((event, index) => {
@@ -40,7 +41,7 @@ function timelineOf({ events, router }) {
       {},
       element("td", { class: "number" }, time(event.at_ms / 1000)),
       element("td", {}, event.what),
-      element("td", { class: kind }, event.actor ?? router),
+      element("td", { class: kind }, event.actor),
       element("td", { class: "number quiet" }, event.tokens ? `${count(event.tokens)} tokens` : ""),
       element("td", {}, bar(time((event.at_ms - begun) / 1000), { from: begun / whole, share: (event.at_ms - begun) / whole, kind })),
     );

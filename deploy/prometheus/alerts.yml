@@ -38,6 +38,12 @@ groups:
         annotations:
           summary: "{{ $labels.actor }} keeps restarting. See `troupe logs {{ $labels.actor }}`."
 
+      - alert: TroupeNodeRestarting
+        expr: changes(troupe_node_start_time_seconds[15m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent of {{ $labels.node }} keeps restarting, and its processes with it."
+
       - alert: TroupeQueueing
         expr: sum by (instance) (min_over_time(troupe_num_requests_waiting[1m])) > 0
         for: 10m

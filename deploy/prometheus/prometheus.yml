@@ -1,4 +1,4 @@
-# prometheus --config.file=deploy/prometheus/prometheus.yml
+# docs/monitoring.md has the command.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -3,6 +3,7 @@ import itertools
 import os
 import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
 from harness import models
@@ -10,6 +11,25 @@ from harness.cluster import BINARY, Cluster
 from harness.completions import complete
 
 WORKER = {"threads": 1, "kv_cache": "64MiB"}
+SANITIZED = Path(BINARY).parent.name in ("build-asan", "build-tsan")
+limits_address_space = pytest.mark.skipif(SANITIZED, reason="a sanitizer reserves terabytes of addresses")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sanitizer_reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitizers")
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        os.environ[name] = f"{os.environ.get(name, '')} log_path='{folder}/report' print_stacktrace=1"
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(sanitizer_reports):
+    """A cluster restarts a process that a sanitizer has ended, so the test itself may well pass."""
+    yield
+    reports = [report.rename(f"{report}.seen") for report in sanitizer_reports.glob("report.*[0-9]")]
+    if reports:
+        pytest.fail("\n".join(report.read_text(errors="replace") for report in reports), pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,8 @@ def worker_pids(cluster):
 
 
 def test_workers_follow_the_traffic_from_long_inputs_to_long_outputs(start, reference, small_model):
-    worker = WORKER | {"max_batch": 4}
+    # Short steps, so that some end in every interval even under a sanitizer.
+    worker = WORKER | {"max_batch": 4, "chunk_tokens": 32}
     cluster = start(
         small_model,
         pools={"prefill": worker, "decode": worker | {"replicas": 2}},

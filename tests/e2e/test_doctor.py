@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from commands import serving, troupe
-from conftest import WORKER
+from conftest import WORKER, limits_address_space
 from harness.cluster import BINARY, Cluster, free_port
 from harness.nodes import Bridge, NamespacesUnavailableError
 
@@ -94,7 +94,10 @@ def test_a_running_cluster_holds_its_ports_and_has_its_fabric_checked(cluster, l
     assert refused.returncode == 2
     assert "refused the admin token" in refused.stderr
 
-    cluster.write(state_dir=str(cluster.folder / "another"))
+    model = cluster.settings["model"]
+    cluster.write(model=model + "/.")
+    assert problems(examine("-f", cluster.file)) == ["listen_port", "admin_port"]
+    cluster.write(model=model, state_dir=str(cluster.folder / "another"))
     assert problems(examine("-f", cluster.file)) == ["listen_port", "admin_port"]
 
 
@@ -126,12 +129,21 @@ def test_each_machine_of_two_knows_which_node_it_is(cluster, bridge):
         ({"pools": {"decode": WORKER | {"cpus": [1000]}}}, [], "cpu"),
         ({"pools": {"decode": {"kv_cache": "100TiB"}}}, [], "memory"),
         ({"pools": {"decode": WORKER, "kv_store": {"memory": "100TiB"}}}, [], "memory"),
-        ({"pools": {"decode": {"kv_cache": "512MiB"}}}, ["prlimit", f"--as={2**30}"], "memory"),
+        pytest.param(
+            {"pools": {"decode": {"kv_cache": "512MiB"}}},
+            ["prlimit", f"--as={2**30}"],
+            "memory",
+            marks=limits_address_space,
+        ),
         ({}, ["prlimit", "--nofile=20"], "open_files"),
         ({}, ["env", "UCX_TLS=nothing"], "ucx"),
         ({}, ["env", "TROUPE_INSTRUCTION_SET=nothing"], "cpu"),
         ({"state_dir": "cluster.yaml/state"}, [], "state_dir"),
         ({"model": "./absent"}, [], "model"),
+        ({"chat_template": "absent.jinja"}, [], "chat_template"),
+        ({"pools": {"decode": WORKER, "draft": {"method": "model", "model": "./absent"}}}, [], "draft_model"),
+        ({"pools": {"decode": WORKER, "draft": {"method": "eagle3", "model": "./absent"}}}, [], "draft_model"),
+        ({"tls": "certs"}, [], "tls"),
         ({"model": "absent/model"}, ["env", "HF_HUB_OFFLINE=1"], "model"),
     ],
 )

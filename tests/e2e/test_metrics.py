@@ -6,13 +6,14 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
 from harness import models
 from harness.cluster import ROOT, Cluster, free_port, wait_for
-from harness.completions import complete, random_prompt
-from harness.nodes import Bridge, BridgedCluster, NamespacesUnavailableError
+from harness.completions import Stream, complete, random_prompt
+from harness.nodes import AgentCluster, Bridge, BridgedCluster, NamespacesUnavailableError, loopback_nodes
 from operating import EndlessStream, workers
 
 PROMETHEUS = ROOT / "build/prometheus/usr/bin"
@@ -61,7 +62,9 @@ def test_counters_agree_with_the_replies(served):
     cluster, replies = served
     text = scrape(cluster)
     cached = sum(reply.cached_tokens for reply in replies)
-    accepted = sum(reply.usage["completion_tokens_details"]["accepted_prediction_tokens"] for reply in replies)
+    # A reply that was given no draft has no such count.
+    drafted = [reply.usage.get("completion_tokens_details", {}) for reply in replies]
+    accepted = sum(details.get("accepted_prediction_tokens", 0) for details in drafted)
     assert cached > 0
     assert total(text, "prompt_tokens_total") == total(text, "prefix_cache_queries_total") == 1200
     assert total(text, "prefix_cache_hits_total") == total(text, "prefix_cache_hits_total", tier="worker") == cached
@@ -114,6 +117,31 @@ def test_a_failover_is_counted_and_a_frozen_worker_hides_nothing_else(start, sma
     wait_for(lambda: total(scrape(cluster), "request_cancelled_total") == 1, "the hang-up to be counted")
     wait_for(lambda: total(scrape(cluster), "actor_restarts_total", actor=victim) == 1, "the restart to be counted")
     assert total(scrape(cluster), "failovers_total") == 1
+
+
+def test_running_and_waiting_count_requests_whatever_their_choices(start, small_model):
+    cluster = start(small_model, pools={"decode": workers(max_batch=2)})
+
+    def counts():
+        text = scrape(cluster)
+        return total(text, "num_requests_running"), total(text, "num_requests_waiting")
+
+    with Stream(cluster, [3], 8000, n=6):
+        wait_for(lambda: cluster.admin("inspect", "router-0")["queued"] == 4, "the other choices to queue")
+        assert counts() == (1, 0)
+        with Stream(cluster, [4], 8000, n=3):
+            assert counts() == (1, 1)
+
+
+def test_a_lost_node_has_no_counters_and_comes_back_with_a_new_start_time(tmp_path, tiny_model):
+    with AgentCluster(tmp_path, tiny_model, nodes=loopback_nodes("ab"), pools={"decode": workers(2)}) as cluster:
+        cluster.start()
+        cluster.kill_agent("b")
+        killed = time.time()
+        wait_for(lambda: total(scrape(cluster), "actor_up", node="b") == 0, "the node to be missed")
+        assert set(re.findall(r'^(\w+)\{.*node="b"', scrape(cluster), re.MULTILINE)) == {"troupe_actor_up"}
+        cluster.start()
+        assert int(killed) <= total(scrape(cluster), "node_start_time_seconds", node="b") <= time.time()
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])

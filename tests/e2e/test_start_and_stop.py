@@ -9,6 +9,7 @@ import socket
 import httpx
 import pytest
 from commands import failure_of, processes_of, serving
+from conftest import limits_address_space
 from harness.cluster import Cluster, wait_for
 from harness.completions import Stream, complete
 
@@ -57,6 +58,7 @@ def ulimit_v(mib):
     return ["prlimit", f"--as={mib * 2**20}"]
 
 
+@limits_address_space
 @pytest.mark.parametrize("mib", [80, 220, 400, 512, 600, 1400])
 def test_too_little_address_space(launch, tmp_path, tiny_model, mib):
     cluster = Cluster(tmp_path, tiny_model, **with_decode(kv_cache="1GiB"))
@@ -64,6 +66,7 @@ def test_too_little_address_space(launch, tmp_path, tiny_model, mib):
     assert "not enough memory" in line and "ulimit -v" in line
 
 
+@limits_address_space
 def test_the_default_kv_cache_fits_the_address_space(launch, tmp_path, tiny_model):
     cluster = serving(launch(Cluster(tmp_path, tiny_model, **PAIR), prefix=ulimit_v(1400)))
     assert cluster.admin("trace", complete(cluster, [5] * 100, 5).request_id)["pulled_tokens"] == 99

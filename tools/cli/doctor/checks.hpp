@@ -66,5 +66,7 @@ Finding check_state_folder(const NodeShare& share);
 Finding check_disk_access(const NodeShare& share);
 // `model` is a folder or a hub id. Without one, only the cache is checked.
 Finding check_model(const std::optional<std::string>& model);
+// Those of the chat template, the draft model and the certificates that this node needs.
+std::vector<Finding> check_named_files(const NodeShare& share);
 
 }  // namespace troupe::cli

@@ -37,6 +37,13 @@ Result<Json> ask_status(const ClusterConfig& config, Duration timeout) {
   return TROUPE_TRY(AdminClient::open(config, timeout)).get("/v1/status");
 }
 
+// Files that leave their ports to the defaults share a state folder too. `apply` changes neither of these two.
+bool is_another_cluster(const Json& status, const ClusterConfig& config) {
+  const auto nodes = list_in(status, "nodes");
+  const auto is_first = [&](const Json& node) { return text_in(node, "name") == config.nodes.front().name; };
+  return text_in(status, "model") != config.model || std::ranges::none_of(nodes, is_first);
+}
+
 std::vector<Finding> check_machine(NodeShare& share, bool has_file, const Result<Json>& status) {
   if (const auto here = ucx::find_interface(share.node.address.host); !here) {
     // A running cluster's fabric may be checked from any machine.
@@ -65,6 +72,7 @@ std::vector<Finding> check_machine(NodeShare& share, bool has_file, const Result
   findings.push_back(check_state_folder(share));
   findings.push_back(check_disk_access(share));
   findings.push_back(check_model(has_file ? std::optional(share.config.model_location) : std::nullopt));
+  std::ranges::move(check_named_files(share), std::back_inserter(findings));
   return findings;
 }
 
@@ -112,8 +120,13 @@ Status run_doctor(const std::string& file, const DoctorArguments& given) {
   if (given.fabric_only) return check_fabric(call);
 
   NodeShare share = TROUPE_TRY(share_of(*config, given.node));
-  const bool is_locked = agent_is_running(*config);
-  const Result<Json> status = ask_status(*config, is_locked ? timeout : std::min(timeout, status_timeout));
+  bool is_locked = agent_is_running(*config);
+  Result<Json> status = ask_status(*config, is_locked ? timeout : std::min(timeout, status_timeout));
+  if (status && has_file && is_another_cluster(*status, *config)) {
+    status = unavailable("another cluster runs at ", to_string(config->admin), ", with ",
+                         for_terminal(text_in(*status, "model")));
+    is_locked = false;
+  }
   share.is_running = share.is_first ? is_locked || status : agent_is_running(*config, share.node.name);
   const std::vector<Finding> findings = check_machine(share, has_file, status);
   if (!given.json) {
