@@ -3,3 +3,9 @@ troupe_library(transport
   PRIVATE OpenSSL::SSL spdlog::spdlog
   FOLDERS caf)
 add_subdirectory(ucx)
+
+# Every build compiles these, so that they cannot go stale unseen.
+add_library(troupe_tsan OBJECT tsan/caf_ordering.cpp tsan/lent_blocks.cpp)
+if(TROUPE_SANITIZERS MATCHES thread)
+  target_link_libraries(troupe_transport INTERFACE $<TARGET_OBJECTS:troupe_tsan>)
+endif()
