@@ -149,6 +149,7 @@ TEST(Tokenizer, NamesWhatIsWrongWithATiktokenModel) {
     test::write_file(folder.path() / "tiktoken.model", ranks);
     return Tokenizer::load_folder(folder.path());
   };
+  test::write_file(folder.path() / "tokenizer_config.json", R"({"tokenizer_class": "TikTokenTokenizer"})");
   EXPECT_THAT(load_ranks("version https://git-lfs"), FailsWith("tiktoken.model: line 1 is not"));
   EXPECT_THAT(load_ranks("AA== 0\nAQ== 2\n"), FailsWith("line 2 is not"));
   EXPECT_THAT(load_ranks("AA== 0\n"), FailsWith("the byte 1 has no token"));
@@ -157,6 +158,7 @@ TEST(Tokenizer, NamesWhatIsWrongWithATiktokenModel) {
   std::string ranks;
   for (size_t byte = 0; byte < 256; ++byte) ranks += concat(digits[byte / 4], digits[byte % 4 * 16], "== ", byte, "\n");
   ranks += "YmM= 256\nYWI= 257\n";  // "bc" and "ab"
+  std::filesystem::remove(folder.path() / "tokenizer_config.json");
   EXPECT_THAT(load_ranks(ranks), FailsWith("tokenizer_config.json: No such file"));
   test::write_file(folder.path() / "tokenizer_config.json", R"({"tokenizer_class": "Other"})");
   EXPECT_THAT(load_ranks(ranks), FailsWith("TikTokenTokenizer"));
