@@ -34,16 +34,21 @@ Lookahead plan_lookahead(const PanelProduct& product) {
 
 [[gnu::always_inline]] inline void transpose_square(const std::byte* in, size_t in_stride_bytes, Pair* out,
                                                     size_t out_stride) {
-  using Four = Pair __attribute__((vector_size(16), aligned(1), may_alias));
-  const auto row = [&](int32_t index) -> Four { return *reinterpret_cast<const Four*>(in + index * in_stride_bytes); };
+  using Four = Pair __attribute__((vector_size(16)));
+  const auto row = [&](int32_t index) {
+    Four words;
+    __builtin_memcpy(&words, in + index * in_stride_bytes, sizeof words);
+    return words;
+  };
+  const auto put = [&](int32_t index, Four words) { __builtin_memcpy(out + index * out_stride, &words, sizeof words); };
   const Four low_even = __builtin_shufflevector(row(0), row(2), 0, 4, 1, 5);
   const Four low_odd = __builtin_shufflevector(row(1), row(3), 0, 4, 1, 5);
   const Four high_even = __builtin_shufflevector(row(0), row(2), 2, 6, 3, 7);
   const Four high_odd = __builtin_shufflevector(row(1), row(3), 2, 6, 3, 7);
-  *reinterpret_cast<Four*>(out) = __builtin_shufflevector(low_even, low_odd, 0, 4, 1, 5);
-  *reinterpret_cast<Four*>(out + out_stride) = __builtin_shufflevector(low_even, low_odd, 2, 6, 3, 7);
-  *reinterpret_cast<Four*>(out + 2 * out_stride) = __builtin_shufflevector(high_even, high_odd, 0, 4, 1, 5);
-  *reinterpret_cast<Four*>(out + 3 * out_stride) = __builtin_shufflevector(high_even, high_odd, 2, 6, 3, 7);
+  put(0, __builtin_shufflevector(low_even, low_odd, 0, 4, 1, 5));
+  put(1, __builtin_shufflevector(low_even, low_odd, 2, 6, 3, 7));
+  put(2, __builtin_shufflevector(high_even, high_odd, 0, 4, 1, 5));
+  put(3, __builtin_shufflevector(high_even, high_odd, 2, 6, 3, 7));
 }
 
 }  // namespace
