@@ -62,13 +62,20 @@ class CapturedLog {
   std::shared_ptr<spdlog::logger> before_ = spdlog::default_logger();
 };
 
-TEST(UcxProcess, KeepsItsSignals) {
+// A sanitizer would catch these signals itself.
+struct UcxSignals : testing::Test {
+  static constexpr const char* uncaught = "handle_segv=0 handle_sigbus=0 handle_sigfpe=0";
+  const ScopedVariable address_sanitizer{"ASAN_OPTIONS", uncaught};
+  const ScopedVariable thread_sanitizer{"TSAN_OPTIONS", uncaught};
+};
+
+TEST_F(UcxSignals, StayWithTheProcess) {
   const PeerProcess peer;
   for (const int signal : {SIGHUP, SIGSEGV, SIGBUS, SIGILL, SIGFPE})
     EXPECT_FALSE(catches(peer.pid(), signal)) << signal;
 }
 
-TEST(UcxProcess, GivesUcxTheSignalsThatTheUserNames) {
+TEST_F(UcxSignals, GoToUcxWhenTheUserNamesThem) {
   const ScopedVariable signals("UCX_ERROR_SIGNALS", "SEGV");
   const PeerProcess peer;
   EXPECT_TRUE(catches(peer.pid(), SIGSEGV));
