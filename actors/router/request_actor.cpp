@@ -58,6 +58,12 @@ void RequestActor::settle() {
   if (!events_.empty()) parts_.sink(std::exchange(events_, {}));
 }
 
+// A worker that ends in mid-transfer never lets go of this actor.
+void RequestActor::on_exit() {
+  peers_.clear();
+  parts_.router = nullptr;
+}
+
 void RequestActor::take_tokens(Choice& choice, msg::Generated::Reader generated) {
   const bool is_first = choice.journey.generated().empty();
   const int64_t traces_due = trace_.usage.completion_tokens / tokens_between_traces;

@@ -60,6 +60,7 @@ class RequestActor : public Actor {
   caf::message_handler start() override;
   void lost(const caf::actor_addr& worker) override;
   void settle() override;
+  void on_exit() override;
 
   void placed(msg::Placed::Reader placement, const std::vector<caf::actor>& handles);
   void receive(const Packet<msg::ToRequest>& packet);

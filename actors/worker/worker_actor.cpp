@@ -43,6 +43,11 @@ void WorkerActor::peer_lost(const caf::actor_addr& actor) {
   }
 }
 
+// Routers hold this actor too, so ending together would keep the memory of both.
+void WorkerActor::on_exit() {
+  routers_.clear();
+}
+
 ChildActor::Condition WorkerActor::advance() {
   spare_fresh_blocks();
   // The next step starts before anything is sent, so that the device waits as little as it can.

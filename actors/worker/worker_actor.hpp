@@ -74,6 +74,7 @@ class WorkerActor : public ChildActor {
   void peer_lost(const caf::actor_addr& actor) override;
   void answer(msg::Query::Reader query, msg::Answer::Builder answer) override;
   Condition advance() override;
+  void on_exit() override;
 
   void receive(msg::ToWorker::Reader message);
   void start_sequence(SequenceId id, msg::Start::Reader start);

@@ -39,9 +39,20 @@ class Stage : public testing::Test, public Dialer {
 
   ~Stage() override {
     for (const auto& [id, actor] : actors) caf::anon_send_exit(actor, caf::exit_reason::kill);
+    system.await_all_actors_done();
+    // A job may have a worker's last handle, and the worker has one of the executor.
+    for (const auto& executor : executors) must(executor->call([](Model&) { return Status(); }));
   }
 
-  void dial(const Address& address, Done done) override { done(actors.at(address.host)); }
+  void dial(const Address& address, Done done) override {
+    const std::scoped_lock lock(dialling);
+    done(actors.at(address.host));
+  }
+
+  void add_actor(const std::string& id, caf::actor actor) {
+    const std::scoped_lock lock(dialling);
+    actors[id] = std::move(actor);
+  }
 
   ChildSetup setup_of(const std::string& id, Pool pool, Disaggregate disaggregate = Disaggregate::never) {
     return {id, this, {}, Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
@@ -91,13 +102,13 @@ class Stage : public testing::Test, public Dialer {
       parts.scheduler.carries_tokens = true;
       if (!reaches_device) parts.transport = window;
     }
-    actors[id] = system.spawn<WorkerActor>(setup_of(id, pool_kind), std::move(parts));
+    add_actor(id, system.spawn<WorkerActor>(setup_of(id, pool_kind), std::move(parts)));
     members.push_back(id);
   }
 
   void open(Disaggregate disaggregate) {
-    actors["router"] =
-        system.spawn<RouterActor>(setup_of("router", Pool::router, disaggregate), RouterParts{work, layout, desk});
+    add_actor("router", system.spawn<RouterActor>(setup_of("router", Pool::router, disaggregate),
+                                                  RouterParts{work, layout, desk}));
     desk->attach(actors["router"]);
   }
 
@@ -170,7 +181,6 @@ class Stage : public testing::Test, public Dialer {
                         .head_dim = 2,
                         .layer_windows = std::vector<int32_t>(32)}};
   SlowFabric fabric;
-  // These outlive the actors, whose last handle may be in one of their jobs.
   std::vector<std::shared_ptr<Executor>> executors;
   caf::actor_system_config config;
   caf::actor_system system{config.set("scheduler.policy", caf::atom("sharing"))};
@@ -178,6 +188,7 @@ class Stage : public testing::Test, public Dialer {
       "router",
       std::make_shared<Tokenizer>(must(Tokenizer::load(fixture("fixtures/tokenizers/chatml/tokenizer.json")))),
       Digest{}, 4096);
+  std::mutex dialling;  // actors dial from their own threads
   std::map<std::string, caf::actor> actors;
   std::vector<std::string> members;
   std::vector<std::string> stores;

@@ -12,14 +12,14 @@ using namespace std::chrono_literals;
 struct StoreProtocol : Stage {
   StoreProtocol() {
     for (size_t i = 0; i < source->pool().size(); ++i) source->pool()[i] = static_cast<std::byte>(i / bytes);
-    actors[""] = caf::actor_cast<caf::actor>(agent);
+    add_actor("", caf::actor_cast<caf::actor>(agent));
   }
 
   void start_store(const std::string& id, int32_t slots, const std::function<void(StoreParts&)>& adjust = {}) {
     pools[id] = fabric.add_pool(slots * bytes);
     StoreParts parts{layout, {}, pools[id], folder.path() / id, MiB};
     if (adjust) adjust(parts);
-    actors[id] = system.spawn<StoreActor>(setup_of(id, Pool::kv_store), std::move(parts));
+    add_actor(id, system.spawn<StoreActor>(setup_of(id, Pool::kv_store), std::move(parts)));
   }
 
   template <class Root>
@@ -80,7 +80,8 @@ struct StoreProtocol : Stage {
   }
 
   bool release(uint64_t id, const std::string& store = "a") {
-    order(id, [](auto message) { message.setRelease(); }, store);
+    order(
+        id, [](auto message) { message.setRelease(); }, store);
     return (*next<msg::ToRequest>(peer)).getReleased();
   }
 
