@@ -69,7 +69,9 @@ def test_a_session_stays_on_its_worker_with_nothing_cached(start, tiny_model):
         assert len({trace(cluster, reply)["decode"] for reply in replies}) == 1
 
 
-def test_h2_ten_times_capacity_is_refused_at_once_and_harms_nobody(start, reference, small_model):
+def test_h2_ten_times_capacity_is_refused_at_once_and_harms_nobody(start, reference, small_model, monkeypatch):
+    # AddressSanitizer holds back freed memory and stack frames, which would count as growth.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0 detect_stack_use_after_return=0", prepend=" ")
     cluster = start(small_model, pools={"decode": workers(max_batch=2)}, routing={"max_queue": 4})
     status = Path(f"/proc/{pids(cluster)['router-0']}/status")
 
