@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <iostream>
 #include <sstream>
 
@@ -18,14 +19,14 @@ constexpr const char* go_home = "\x1b[H";
 constexpr const char* clear_line = "\x1b[2K";
 constexpr const char* clear_rest = "\x1b[J";
 
-volatile std::sig_atomic_t signalled = 0;
+std::atomic<bool> signalled = false;
 
 }  // namespace
 
 Screen::Screen() {
-  signalled = 0;
+  signalled = false;
   struct sigaction action{};
-  action.sa_handler = [](int) { signalled = 1; };
+  action.sa_handler = [](int) { signalled = true; };
   for (size_t i = 0; i < ending_signals.size(); ++i) sigaction(ending_signals[i], &action, &saved_actions_[i]);
 
   if (termios keyboard{}; tcgetattr(STDIN_FILENO, &keyboard) == 0) {
@@ -55,7 +56,7 @@ void Screen::draw(const std::string& text) {
 }
 
 bool Screen::quit_by(Time deadline) {
-  while (!quit_ && signalled == 0) {
+  while (!quit_ && !signalled) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
     pollfd keyboard{saved_keyboard_ ? STDIN_FILENO : -1, POLLIN};
     const int ready = poll(&keyboard, 1, static_cast<int>(std::max(0L, left)));

@@ -6,6 +6,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <fstream>
@@ -21,12 +22,12 @@ namespace takes = cli::takes;
 
 constexpr int32_t most_tokens = 1 << 24;
 
-volatile std::sig_atomic_t interrupted = 0;
+std::atomic<bool> interrupted = false;
 
 // A second signal ends the process.
 void catch_first_interrupt() {
   struct sigaction action{};
-  action.sa_handler = [](int) { interrupted = 1; };
+  action.sa_handler = [](int) { interrupted = true; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
 }
@@ -42,7 +43,7 @@ Run drive_with_progress(const Plan& plan) {
   ProgressLine line(plan.pacing, terminal_columns());
   Run run = drive(plan, [&](const Progress& progress) {
     std::cerr << line.update(progress);
-    return interrupted == 0;
+    return !interrupted;
   });
   std::cerr << line.erase();
   return run;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <iostream>
 
@@ -18,10 +19,10 @@ constexpr std::string_view fence = R"(""")";
 // Linux drops the rest of a longer one.
 constexpr size_t longest_typed_line = 4095;
 
-volatile std::sig_atomic_t interrupted = 0;
+std::atomic<bool> interrupted = false;
 
 bool is_interrupted() {
-  return interrupted != 0;
+  return interrupted;
 }
 
 class Session {
@@ -32,7 +33,7 @@ class Session {
     if (is_typed_) std::cerr << for_terminal(conversation_.model()) << ". /help lists commands; Ctrl-D ends.\n";
     if (first_message) report(say(*first_message));
     while (!ended_ && std::cout) {
-      interrupted = 0;
+      interrupted = false;
       const auto line = TROUPE_TRY(read_line("> "));
       if (line) report(take(*line));
     }
@@ -159,7 +160,7 @@ const std::array<Session::Command, 7> Session::commands{{
 
 Status run_session(Conversation conversation, const std::optional<std::string>& first_message) {
   // With a script for input there is no prompt to return to, so there Ctrl-C ends the program as usual.
-  if (isatty(STDIN_FILENO) == 1) std::signal(SIGINT, [](int) { interrupted = 1; });
+  if (isatty(STDIN_FILENO) == 1) std::signal(SIGINT, [](int) { interrupted = true; });
   return Session(std::move(conversation)).run(first_message);
 }
 
