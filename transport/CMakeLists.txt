@@ -5,7 +5,9 @@ troupe_library(transport
 add_subdirectory(ucx)
 
 # Every build compiles these, so that they cannot go stale unseen.
-add_library(troupe_tsan OBJECT tsan/caf_ordering.cpp tsan/lent_blocks.cpp)
+add_library(troupe_tsan_caf OBJECT tsan/caf_ordering.cpp)
+add_library(troupe_tsan_ucx OBJECT tsan/lent_blocks.cpp)
 if(TROUPE_SANITIZERS MATCHES thread)
-  target_link_libraries(troupe_transport INTERFACE $<TARGET_OBJECTS:troupe_tsan>)
+  target_link_libraries(troupe_transport INTERFACE $<TARGET_OBJECTS:troupe_tsan_caf>)
+  target_link_libraries(troupe_ucx INTERFACE $<TARGET_OBJECTS:troupe_tsan_ucx>)
 endif()

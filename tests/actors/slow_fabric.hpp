@@ -25,7 +25,7 @@ class SlowFabric {
 
   void hold() {
     const std::scoped_lock lock(mutex_);
-    held_ = true;
+    held_ = was_held_ = true;
   }
 
   void fail_next(int32_t pulls) {
@@ -79,12 +79,24 @@ class SlowFabric {
     arrived_.notify_all();
   }
 
+  // A stalled pull may outlast its lease. It then races with the owner by design, and what it read is thrown away.
+  [[gnu::no_sanitize_thread]] static std::vector<std::byte> read_late(const volatile std::byte* source, size_t bytes) {
+    std::vector<std::byte> read(bytes);
+    for (std::byte& byte : read) byte = *source++;
+    return read;
+  }
+
   void finish(const Pull& pull, Fault fault) {
     if (fault == Fault::out_of_reach) return pull.done(unsupported("the link cannot reach a GPU"));
     std::vector<uint64_t> checksums;
     for (const ByteCopy& copy : pull.copies) {
       const auto target = std::span(pools_[pull.target]).subspan(copy.target_offset, copy.bytes);
-      std::copy_n(&pools_[pull.source].at(copy.source_offset), copy.bytes, target.begin());
+      const std::byte* source = &pools_[pull.source].at(copy.source_offset);
+      if (was_held_) {
+        std::ranges::copy(read_late(source, copy.bytes), target.begin());
+      } else {
+        std::copy_n(source, copy.bytes, target.begin());
+      }
       if (fault != Fault::none) target[0] ^= std::byte{1};
       if (fault == Fault::fail_halfway) return pull.done(unavailable("the link broke"));
       checksums.push_back(copy.wants_checksum ? block_checksum(target) : 0);
@@ -97,6 +109,7 @@ class SlowFabric {
   std::deque<std::vector<std::byte>> pools_;
   std::vector<Pull> waiting_;
   bool held_ = false;
+  bool was_held_ = false;
   int32_t failures_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <spdlog/spdlog.h>
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
@@ -36,6 +37,9 @@ struct Call {
 class Stage : public testing::Test, public Dialer {
  protected:
   static constexpr uint64_t seed = 7;
+
+  // As in a real process, the logger is made before any thread: ThreadSanitizer cannot see spdlog's own guard.
+  static void SetUpTestSuite() { spdlog::default_logger(); }
 
   ~Stage() override {
     for (const auto& [id, actor] : actors) caf::anon_send_exit(actor, caf::exit_reason::kill);
