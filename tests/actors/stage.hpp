@@ -32,9 +32,27 @@ struct Call {
   std::future<Outcome> outcome;
 };
 
+// Finds an actor by the host of its address. Actors dial from their own threads, until the last of them has ended.
+class LocalDialer : public Dialer {
+ public:
+  void add(const std::string& id, const caf::actor& actor) {
+    const std::scoped_lock lock(mutex_);
+    actors_[id] = actor;
+  }
+
+  void dial(const Address& address, Done done) override {
+    const std::scoped_lock lock(mutex_);
+    done(actors_.at(address.host));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, caf::actor> actors_;
+};
+
 // A router and its workers as real actors in one process, with the hash model and a fabric that the test controls.
 // Tests add members, then call open().
-class Stage : public testing::Test, public Dialer {
+class Stage : public testing::Test {
  protected:
   static constexpr uint64_t seed = 7;
 
@@ -48,18 +66,13 @@ class Stage : public testing::Test, public Dialer {
     for (const auto& executor : executors) must(executor->call([](Model&) { return Status(); }));
   }
 
-  void dial(const Address& address, Done done) override {
-    const std::scoped_lock lock(dialling);
-    done(actors.at(address.host));
-  }
-
   void add_actor(const std::string& id, caf::actor actor) {
-    const std::scoped_lock lock(dialling);
+    dialer.add(id, actor);
     actors[id] = std::move(actor);
   }
 
   ChildSetup setup_of(const std::string& id, Pool pool, Disaggregate disaggregate = Disaggregate::never) {
-    return {id, this, {}, Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
+    return {id, &dialer, {}, Packet<msg::Assignment>::make([&](msg::Assignment::Builder out) {
               out.setPool(static_cast<msg::Pool>(pool));
               const auto write_member = [](auto entry, const std::string& member) {
                 entry.setId(member);
@@ -192,7 +205,7 @@ class Stage : public testing::Test, public Dialer {
       "router",
       std::make_shared<Tokenizer>(must(Tokenizer::load(fixture("fixtures/tokenizers/chatml/tokenizer.json")))),
       Digest{}, 4096);
-  std::mutex dialling;  // actors dial from their own threads
+  LocalDialer dialer;
   std::map<std::string, caf::actor> actors;
   std::vector<std::string> members;
   std::vector<std::string> stores;
