@@ -27,7 +27,7 @@ def seconds_to_first_token(cluster: Cluster) -> float:
 
 
 def idle_share(cluster: Cluster, seconds: float) -> float:
-    """Of one core, over every thread of every process. The scheduler counts nanoseconds, where /proc/PID/stat has ticks."""
+    """Of one core, over every thread of every process. schedstat counts nanoseconds, where stat has only ticks."""
     pids = [actor["pid"] for actor in cluster.admin("actors")]
     threads = [file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat")]
 
