@@ -46,6 +46,22 @@ def complete_with_drafts(cluster, prompt, max_tokens, **fields):
     return replies
 
 
+def stream_with_drafts(cluster, prompt, max_tokens):
+    """A running stream that has had a draft accepted. One whose start a late drafter missed is hung up."""
+
+    def drafted_stream():
+        wait_for(cluster.is_clean, "earlier requests to end")
+        before = drafts(cluster)["accepted_tokens"]
+        stream = Stream(cluster, prompt, max_tokens)
+        stream.read(40)
+        if drafts(cluster)["accepted_tokens"] > before:
+            return stream
+        stream.response.close()
+        return None
+
+    return wait_for(drafted_stream, "a draft to be accepted in a stream")
+
+
 @pytest.fixture(scope="module", params=["suffix", "model"])
 def drafting(request, tmp_path_factory, small_model):
     pools = {"prefill": WORKER, "decode": WORKER, "draft": draft_pool(request.param, small_model) | {"tokens": 4}}
@@ -100,8 +116,7 @@ def test_d4_a_stream_outlives_its_drafter(start, small_model, reference, method,
     cluster = start(small_model, pools={"decode": WORKER, "draft": draft_pool(method, small_model)})
     connected(cluster, "draft-0")
     complete_with_drafts(cluster, PROMPT, 100)
-    with Stream(cluster, PROMPT, 900) as stream:
-        stream.read(40)
+    with stream_with_drafts(cluster, PROMPT, 900) as stream:
         cluster.signal("draft-0", number)
         assert cluster.admin("inspect", "decode-0")["requests"] == 1
         reply = stream.finish()
