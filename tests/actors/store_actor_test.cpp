@@ -80,8 +80,7 @@ struct StoreProtocol : Stage {
   }
 
   bool release(uint64_t id, const std::string& store = "a") {
-    order(
-        id, [](auto message) { message.setRelease(); }, store);
+    order(id, [](auto message) { message.setRelease(); }, store);
     return (*next<msg::ToRequest>(peer)).getReleased();
   }
 
